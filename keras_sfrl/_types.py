@@ -1,0 +1,7 @@
+"""Names for values whose class depends on the back end."""
+
+from typing import Any, TypeAlias
+
+Tensor: TypeAlias = Any
+Nested: TypeAlias = Any
+"""A tensor or an array, or a dict or tuple of them, with one row per example."""

@@ -1,0 +1,42 @@
+"""Differentiation and state: all that the method needs from a framework.
+
+`backend` is the module of Keras's active back end. Each such module has:
+
+- `Derivatives(function, weights)`: one forward pass of `function`, which takes no
+  argument and returns a tuple of tensors, and its derivatives by `weights`.
+    - `outputs`: what `function` returned.
+    - `pull_back(*cotangents)`: the vector-Jacobian product, one tensor per weight.
+    - `push_forward(direction)`: the Jacobian-vector product of the first output.
+      `direction` may cover only the leading weights; the others are held fixed.
+    - `jacobian(count, chunk_size, reduce)`: the gradient of each entry of the first
+      output by the first `count` weights. `reduce` gets one chunk of them at a
+      time, and the lists of tensors that it returns are concatenated.
+- `Snapshot(variables)`, whose `restore_if(condition, variables)` undoes later changes.
+- `all_finite(variables)` and `apply_gradients(optimizer, gradients, weights)`.
+- `run_step(model, step, *arguments)`: calls `step(data)` for `train_step` or
+  `test_step`, given the arguments that Keras passed to either.
+- `make_function(model, function, variables)`: `function`, compiled as the model's
+  steps are. It may read and assign `variables`.
+- `framework_random_state(seed)`: a context that isolates any random state which the
+  framework keeps outside Keras.
+- `resolve_jit_compile(requested, forward, inputs)`, `device_name()` and
+  `is_distributed()`.
+"""
+
+import importlib
+
+import keras
+
+from keras_sfrl.backends.tf_data import keep_tf_data_off_gpus
+
+_SUPPORTED = ("tensorflow", "jax", "torch")
+_active = keras.backend.backend()
+if _active not in _SUPPORTED:
+    raise ImportError(
+        f"keras-sfrl runs on the Keras back ends {_SUPPORTED}. "
+        f"Received: KERAS_BACKEND={_active}"
+    )
+if _active != "tensorflow":
+    keep_tf_data_off_gpus()
+
+backend = importlib.import_module(f"{__name__}.{_active}")

@@ -1,0 +1,123 @@
+"""The TensorFlow back end."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import keras
+import tensorflow as tf
+
+from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends.tensorflow_xla import exact_max_pooling, resolve_jit_compile
+
+__all__ = ["resolve_jit_compile"]
+
+Variables = Sequence[keras.Variable]
+_ZERO = tf.UnconnectedGradients.ZERO
+
+
+class Derivatives:
+    def __init__(self, function: Callable[[], tuple], weights: Variables) -> None:
+        self._sources = [weight.value for weight in weights]
+        self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
+        with self._tape:
+            self._tape.watch(self._sources)
+            self.outputs = function()
+
+    def _gradients(self, outputs: Nested, count: int, cotangents: Nested) -> list:
+        sources = self._sources[:count]
+        gradients = self._tape.gradient(outputs, sources, cotangents, _ZERO)
+        # An embedding's gradient arrives as sparse slices.
+        return [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def pull_back(self, *cotangents: Tensor) -> list[Tensor]:
+        return self._gradients(self.outputs, len(self._sources), cotangents)
+
+    def push_forward(self, direction: list[Tensor]) -> Tensor:
+        # The backward pass is linear in its cotangent, so its own backward pass is
+        # the tangent pass. A graph never runs the first of the two.
+        cotangent = tf.zeros_like(self.outputs[0])
+        if tf.executing_eagerly():
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(cotangent)
+                pulled = self._gradients(self.outputs[0], len(direction), cotangent)
+            return tape.gradient(pulled, cotangent, direction, _ZERO)
+        with exact_max_pooling():
+            pulled = self._gradients(self.outputs[0], len(direction), cotangent)
+        return tf.gradients(pulled, cotangent, direction, unconnected_gradients=_ZERO)[
+            0
+        ]
+
+    def jacobian(self, count: int, chunk_size: int, reduce: Callable) -> list[Tensor]:
+        size = tf.shape(self.outputs[0])[0]
+
+        def chunk(start: Tensor) -> list[Tensor]:
+            # XLA needs chunks of one size, so the last repeats its final row.
+            rows = tf.minimum(start + tf.range(chunk_size), size - 1)
+            with self._tape:
+                entries = tf.gather(self.outputs[0], rows)
+            gradients = self._tape.jacobian(
+                entries,
+                self._sources[:count],
+                unconnected_gradients=_ZERO,
+                experimental_use_pfor=not tf.executing_eagerly(),
+            )
+            return reduce(gradients)
+
+        shapes = [tf.zeros([1, *s.shape], s.dtype) for s in self._sources[:count]]
+        chunks = tf.map_fn(
+            chunk,
+            tf.range(0, size, chunk_size),
+            fn_output_signature=[part.dtype for part in reduce(shapes)],
+            parallel_iterations=1,
+        )
+        return [tf.reshape(part, [-1, *part.shape[2:]])[:size] for part in chunks]
+
+
+class Snapshot:
+    def __init__(self, variables: Variables) -> None:
+        self._values = {id(v): v.value.read_value() for v in variables}
+
+    def restore_if(self, condition: Tensor, variables: Variables) -> None:
+        def restore() -> None:
+            for variable in variables:
+                variable.value.assign(self._values[id(variable)])
+
+        tf.cond(tf.convert_to_tensor(condition), restore, lambda: None)
+
+
+def all_finite(variables: Variables) -> Tensor:
+    sums = [tf.reduce_sum(tf.cast(v.value, "float32")) for v in variables]
+    return tf.math.is_finite(tf.add_n(sums))
+
+
+def apply_gradients(
+    optimizer: keras.Optimizer, gradients: list[Tensor], weights: Variables
+) -> None:
+    optimizer.apply(gradients, weights)
+
+
+def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
+    return step(data)
+
+
+def make_function(
+    model: keras.Model, function: Callable, variables: Variables
+) -> Callable:
+    if not model.run_eagerly:
+        function = tf.function(function, jit_compile=model.jit_compile, autograph=False)
+    return lambda *arrays: function(*tf.nest.map_structure(tf.constant, arrays))
+
+
+def framework_random_state(
+    seed: keras.random.SeedGenerator | None,
+) -> contextlib.nullcontext:
+    return contextlib.nullcontext()
+
+
+def device_name() -> str:
+    gpus = tf.config.list_logical_devices("GPU")
+    return gpus[0].name.removeprefix("/device:") if gpus else "CPU"
+
+
+def is_distributed() -> bool:
+    return tf.distribute.get_strategy().num_replicas_in_sync > 1

@@ -1,0 +1,97 @@
+"""Steps 2 and 5: one pass over the views, and two ways to score them.
+
+Each way gives `u_i = ∇θ L · ∇θ l_i` and the update from a single forward pass, so
+that both see the same dropout masks and batch statistics.
+"""
+
+import math
+from collections.abc import Callable
+
+from keras import ops, tree
+
+from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends import backend
+from keras_sfrl.method.losses import ContrastiveLoss
+from keras_sfrl.method.networks import Labeled, Networks
+
+_CHUNK_ROWS = 16
+_CHUNK_NUMBERS = 2**25
+
+
+def top_k_gradient(
+    networks: Networks, labeled: Labeled, row_losses: Tensor, k: int, scale: Tensor
+) -> list[Tensor]:
+    """∇θ L times `scale`. Only the k hardest rows need a backward pass."""
+    _, rows = ops.top_k(row_losses, k)
+    hardest = tree.map_structure(lambda part: ops.take(part, rows, axis=0), labeled)
+
+    def loss() -> tuple[Tensor]:
+        return (ops.mean(hardest.losses(networks.logits(hardest.x))),)
+
+    weights = networks.encoder.trainable_weights
+    return backend.Derivatives(loss, weights).pull_back(scale)
+
+
+def unit_direction(direction: list[Tensor]) -> list[Tensor]:
+    length = ops.sqrt(sum(ops.sum(part * part) for part in direction))
+    return [part / ops.where(length == 0, 1.0, length) for part in direction]
+
+
+class TangentPass:
+    """Scores all views at once, as the derivative of their losses along ∇θ L."""
+
+    def __init__(self, networks: Networks, views: Nested, temperature: float) -> None:
+        self._derivatives = backend.Derivatives(
+            lambda: networks.embed_views(views), networks.contrastive_weights
+        )
+        self._loss = ContrastiveLoss(self._derivatives.outputs[0], temperature)
+        self.losses = self._loss.values
+
+    def scores(self, direction: list[Tensor]) -> Tensor:
+        return self._loss.along(self._derivatives.push_forward(direction))
+
+    def gradients(self, loss_weights: Tensor, penalty_weight: Tensor) -> list[Tensor]:
+        by_embedding = self._loss.gradient(loss_weights)
+        return self._derivatives.pull_back(by_embedding, penalty_weight)
+
+
+class JacobianPass:
+    """Forms the gradient of every view's loss, a chunk of views at a time."""
+
+    def __init__(self, networks: Networks, views: Nested, temperature: float) -> None:
+        def losses() -> tuple[Tensor, Tensor]:
+            embeddings, penalty = networks.embed_views(views)
+            return ContrastiveLoss(embeddings, temperature).values, penalty
+
+        self._derivatives = backend.Derivatives(losses, networks.contrastive_weights)
+        self.losses = self._derivatives.outputs[0]
+        self._weights = networks.encoder.trainable_weights
+        self._views = views
+
+    def per_sample_gradients(self, reduce: Callable = list) -> list[Tensor]:
+        size = self._chunk_size()
+        return self._derivatives.jacobian(len(self._weights), size, reduce)
+
+    def scores(self, direction: list[Tensor]) -> Tensor:
+        def dot(gradients: list[Tensor]) -> list[Tensor]:
+            pairs = zip(gradients, direction, strict=True)
+            return [sum(ops.tensordot(g, d, axes=len(d.shape)) for g, d in pairs)]
+
+        return self.per_sample_gradients(dot)[0]
+
+    def gradients(self, loss_weights: Tensor, penalty_weight: Tensor) -> list[Tensor]:
+        return self._derivatives.pull_back(loss_weights, penalty_weight)
+
+    def _chunk_size(self) -> int:
+        # Each row of a chunk holds a copy of the weights and a whole backward pass.
+        # Its activations are not known here: reckon 32 for each input value.
+        views = tree.flatten(self._views)
+        inputs = sum(math.prod(n or 512 for n in part.shape) for part in views)
+        numbers = sum(math.prod(w.shape) for w in self._weights) + 32 * inputs
+        return max(1, min(_CHUNK_ROWS, _CHUNK_NUMBERS // numbers))
+
+
+PASSES: dict[str, type[TangentPass | JacobianPass]] = {
+    "jvp": TangentPass,
+    "jacobian": JacobianPass,
+}

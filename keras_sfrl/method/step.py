@@ -1,0 +1,127 @@
+"""One step of Algorithm 1, and one step of the pre-training before it."""
+
+import dataclasses
+from typing import NamedTuple
+
+import keras
+from keras import ops
+
+from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends import backend
+from keras_sfrl.method.alignment import PASSES, top_k_gradient, unit_direction
+from keras_sfrl.method.learner import Learner
+from keras_sfrl.method.losses import top_k_loss, view_weights
+from keras_sfrl.method.networks import Labeled, Networks
+
+
+class StepReport(NamedTuple):
+    contrastive_loss: Tensor
+    top_k_loss: Tensor
+    view_weights: Tensor
+    logits: Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Algorithm:
+    """The method, for given networks and settings.
+
+    Attributes:
+        encoder: trains the encoder and the projector.
+        head: trains the head.
+        halted: turns 1 at the first non-finite step. From then on steps change
+            nothing, so the host may take its time to notice.
+    """
+
+    networks: Networks
+    encoder: Learner
+    head: Learner
+    halted: keras.Variable
+    temperature: float
+    head_steps: int
+    weighting: str
+    gradients: str
+
+    def step(self, unlabeled: Nested, labeled: Labeled, k: int) -> StepReport:
+        networks, aligned = self.networks, self.weighting == "alignment"
+        before = backend.Snapshot(self.state)
+
+        # 1. Augment each unlabeled example twice.
+        views = networks.two_views(unlabeled)
+
+        # 3. Fine-tune the head on the frozen encoder. (Step 2 waits, because it moves
+        # the batch statistics, and steps 3 and 4 must see one and the same encoder.)
+        features = networks.features(labeled.x)
+        for _ in range(self.head_steps):
+            self._update_head(features, labeled, k)
+
+        # 4. The top-k loss under the updated head, and its gradient.
+        logits = networks.head(features)
+        row_losses = labeled.losses(logits)
+        direction = self._direction(labeled, row_losses, k) if aligned else []
+
+        # 2. The contrastive loss of each view.
+        contrastive = PASSES[self.gradients](networks, views, self.temperature)
+        losses = contrastive.losses
+
+        # 5 and 6. Weight each view by the alignment of its gradient with that one.
+        scores = contrastive.scores(direction) if aligned else ops.ones_like(losses)
+        weights = view_weights(scores)
+
+        # 7. Update the encoder on the weighted mean of the contrastive losses.
+        scale = self.encoder.loss_scale
+        view_count = ops.cast(ops.shape(losses)[0], losses.dtype)
+        self.encoder.apply(contrastive.gradients(weights * scale / view_count, scale))
+
+        # Momentum and weight decay would move the encoder even if no view helps.
+        before.restore_if(ops.all(weights == 0), self.encoder.state)
+        report = StepReport(
+            ops.mean(losses), top_k_loss(row_losses, k), weights, logits
+        )
+        halted = self._halt_unless_finite(report.contrastive_loss + report.top_k_loss)
+        has_no_negatives = view_count == 2
+        before.restore_if(halted | has_no_negatives, self.state)
+        return report
+
+    def pretraining_step(self, labeled: Labeled) -> Tensor:
+        """Trains encoder and head on the mean loss. Returns it, or NaN if halted."""
+        networks, head_count = self.networks, len(self.head.weights)
+        before = backend.Snapshot(self.state)
+
+        def losses() -> tuple[Tensor, Tensor]:
+            logits = networks.logits(labeled.x, training=True)
+            return ops.mean(labeled.losses(logits)), networks.penalty(networks.encoder)
+
+        passed = backend.Derivatives(losses, self.head.weights + self.encoder.weights)
+        scale = self.encoder.loss_scale
+        gradients = passed.pull_back(scale, scale)
+        to_head_scale = self.head.loss_scale / scale
+        self.head.apply([g * to_head_scale for g in gradients[:head_count]])
+        self.encoder.apply(gradients[head_count:])
+
+        halted = self._halt_unless_finite(passed.outputs[0])
+        before.restore_if(halted, self.state)
+        return ops.where(halted, float("nan"), passed.outputs[0])
+
+    @property
+    def state(self) -> list[keras.Variable]:
+        """All that a step may change, but for the random state."""
+        return [*self.encoder.state, *self.head.state, *self.networks.statistics]
+
+    def _update_head(self, features: Tensor, labeled: Labeled, k: int) -> None:
+        def loss() -> tuple[Tensor]:
+            return (top_k_loss(labeled.losses(self.networks.head(features)), k),)
+
+        passed = backend.Derivatives(loss, self.head.weights)
+        self.head.apply(passed.pull_back(self.head.loss_scale))
+
+    def _direction(self, labeled: Labeled, row_losses: Tensor, k: int) -> list[Tensor]:
+        scale = self.encoder.loss_scale
+        gradient = top_k_gradient(self.networks, labeled, row_losses, k, scale)
+        # The weights do not depend on its length, and float16 has little range.
+        return unit_direction(gradient) if self.encoder.scales_loss else gradient
+
+    def _halt_unless_finite(self, loss: Tensor) -> Tensor:
+        finite = ops.isfinite(loss) & backend.all_finite(self.state)
+        halted = (self.halted > 0) | ~finite | self.encoder.always_overflows
+        self.halted.assign(ops.cast(halted, self.halted.dtype))
+        return halted

@@ -1,0 +1,1 @@
+"""The Keras surface of the method: `compile`, `fit`, logs and saving."""

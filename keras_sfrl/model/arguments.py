@@ -1,0 +1,69 @@
+"""Checks on the arguments of the model, of `compile` and of `fit`."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import keras
+
+
+def refuse(name: str, rule: str, value: Any) -> ValueError:
+    return ValueError(f"`{name}` must be {rule}. Received: {name}={value!r}")
+
+
+def whole_number(name: str, value: Any, least: int, *others: str | None) -> Any:
+    """`value` as an int of at least `least`, unless it is one of `others`."""
+    if (value is None or isinstance(value, str)) and value in others:
+        return value
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        alternatives = "".join(f", or {other!r}" for other in others)
+        raise refuse(name, f"a whole number of {least} or more{alternatives}", value)
+    return int(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise refuse(name, "a number above 0", value)
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: tuple) -> Any:
+    if value not in choices:
+        raise refuse(name, f"one of {choices}", value)
+    return value
+
+
+def layer(name: str, value: Any, *others: str | None) -> Any:
+    if not isinstance(value, keras.Layer) and value not in others:
+        alternatives = "".join(f", or {other!r}" for other in others)
+        raise refuse(name, f"a Keras layer or model{alternatives}", value)
+    return value
+
+
+def top_k(value: Any) -> int | float | str:
+    if isinstance(value, Integral):
+        if value is not True and int(value) >= 1:
+            return int(value)
+    elif isinstance(value, Real):
+        if 0 < float(value) <= 1:
+            return float(value)
+    elif value == "auto":
+        return value
+    rule = '"auto", a number of rows from 1 up, or a share above 0 and at most 1.0'
+    raise refuse("top_k", rule, value)
+
+
+_ADVICE = {
+    "x": "Pass the unlabeled examples first, or as `unlabeled`.",
+    "y": "Pass the labels as `labeled=(x, y)`.",
+    "sample_weight": "Pass it as `labeled=(x, y, sample_weight)`.",
+    "loss": "The method fixes its losses; set `top_k` and `temperature` instead.",
+    "loss_weights": "The method fixes its losses; use `class_weight` in `fit`.",
+}
+
+
+def no_others(method: str, others: dict[str, Any]) -> None:
+    """Refuses the arguments of Keras's own `method` that have no meaning here."""
+    for name, value in others.items():
+        if value is not None or name not in _ADVICE:
+            raise ValueError(f"`{method}` takes no `{name}`. {_ADVICE.get(name, '')}")

@@ -1,0 +1,487 @@
+"""`FairContrastiveModel`: the method as a `keras.Model`."""
+
+import math
+import random
+from typing import Any, Literal, NoReturn, Self
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_sfrl import encoders
+from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends import backend
+from keras_sfrl.method.alignment import PASSES
+from keras_sfrl.method.networks import Labeled, Networks
+from keras_sfrl.method.step import Algorithm
+from keras_sfrl.model import arguments, building, sources
+from keras_sfrl.model.inspection import Inspector
+from keras_sfrl.model.keras_internals import KeepsWeights
+from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
+from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
+from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
+from keras_sfrl.model.run import Run
+from keras_sfrl.model.training_data import TrainingData, unpack
+
+FORMAT_VERSION = 1
+Auto = Literal["auto"]
+
+
+@keras.saving.register_keras_serializable(package="keras_sfrl")
+class FairContrastiveModel(KeepsWeights):
+    """A classifier trained to serve its worst-off group, without knowing the groups.
+
+    The encoder learns from unlabeled examples by contrast. Each view is weighted by
+    how well its gradient aligns with that of the k hardest labeled rows, and a linear
+    head is fitted to those rows (Chai and Wang, NeurIPS 2022). Calling the model gives
+    class probabilities.
+
+    Args:
+        encoder: a layer or model: a batch in, one vector per example out.
+        augmenter: a layer: a batch in, one random view of each example out.
+        num_classes: the number of classes, 2 or more.
+        projector: a layer that follows the encoder in the contrastive loss alone.
+            "auto" is a small MLP, and None leaves it out.
+        top_k: k, as an int (rows of each labeled batch) or a float (their share).
+            "auto" fixes it once, after pre-training, from the error on held-out rows.
+        temperature: divides the cosine similarities in the contrastive loss.
+        head_steps: updates of the head in each step.
+        weighting: "alignment", or "uniform" for plain SimCLR beside the same head.
+        gradients: how scores are computed. "jvp" takes one tangent pass; "jacobian"
+            forms every per-sample gradient, for the same result at far greater cost.
+        seed: fixes the head's and the projector's initial weights, the order of rows,
+            and the draws of all random layers during `fit`.
+        whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
+    """
+
+    def __init__(
+        self,
+        encoder: keras.Layer,
+        augmenter: keras.Layer,
+        num_classes: int,
+        projector: keras.Layer | Auto | None = "auto",
+        top_k: int | float | Auto = "auto",
+        temperature: float = 0.5,
+        head_steps: int = 1,
+        weighting: Literal["alignment", "uniform"] = "alignment",
+        gradients: Literal["jvp", "jacobian"] = "jvp",
+        seed: int | None = None,
+        *,
+        whole_labeled_set: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        kwargs["autocast"] = False  # The encoder gets its inputs as in training.
+        super().__init__(**kwargs)
+        self.num_classes = arguments.whole_number("num_classes", num_classes, 2)
+        self.top_k = arguments.top_k(top_k)
+        self.temperature = arguments.positive_number("temperature", temperature)
+        self.head_steps = arguments.whole_number("head_steps", head_steps, 1)
+        self.weighting = arguments.one_of(
+            "weighting", weighting, ("alignment", "uniform")
+        )
+        self.gradients = arguments.one_of("gradients", gradients, tuple(PASSES))
+        self.seed = arguments.whole_number("seed", seed, 0, None)
+        self.whole_labeled_set = whole_labeled_set
+
+        # Python's generator is the one that `keras.utils.set_random_seed` seeds.
+        self.progress = Progress(random.getrandbits(31) if seed is None else self.seed)
+        seeds = self.progress.rng(INITIAL_WEIGHTS).integers(2**30, size=3).tolist()
+        self.seed_generator = keras.random.SeedGenerator(seeds[0])
+        self.augmenter = arguments.layer("augmenter", augmenter)
+        self.encoder = arguments.layer("encoder", encoder)
+        if projector == "auto":
+            projector = encoders.mlp((256, 128), seed=seeds[1], name="projector")
+        self.projector = arguments.layer("projector", projector, "auto", None)
+        self.head = keras.layers.Dense(
+            self.num_classes,
+            kernel_initializer=keras.initializers.GlorotUniform(seeds[2]),
+            dtype=self.variable_dtype,  # Losses need full precision.
+            name="head",
+        )
+        self._training_logs = TrainingLogs()
+        self._evaluation_logs = EvaluationLogs(self.num_classes)
+        self._inspector = Inspector(self)
+        self._input_dtypes: tuple[str, ...] = ()
+        self._jit_request: bool | str = "auto"
+        self._jit_is_settled = False
+
+    @classmethod
+    def paper(
+        cls,
+        encoder: keras.Layer,
+        augmenter: keras.Layer,
+        num_classes: int,
+        top_k: int | float,
+        temperature: float = 0.5,
+        gradients: Literal["jvp", "jacobian"] = "jvp",
+        projector: keras.Layer | None = None,
+        seed: int | None = None,
+    ) -> Self:
+        """Algorithm 1 to the letter, with nothing added, whatever the defaults become.
+
+        There is no projector unless one is given, k is given, and every step uses the
+        whole labeled set. For the paper's plain gradient steps, compile with SGD.
+        """
+        if top_k == "auto":
+            raise arguments.refuse("top_k", "a number in the paper's algorithm", top_k)
+        return cls(
+            encoder,
+            augmenter,
+            num_classes,
+            projector=projector,
+            top_k=top_k,
+            temperature=temperature,
+            head_steps=1,
+            weighting="alignment",
+            gradients=gradients,
+            seed=seed,
+            whole_labeled_set=True,
+        )
+
+    # Prediction
+
+    @property
+    def networks(self) -> Networks:
+        return Networks(self.encoder, self.augmenter, self.projector, self.head)
+
+    def build(self, input_shape: Nested) -> None:
+        building.build_networks(self.networks, input_shape, self._input_dtypes)
+
+    def call(self, inputs: Nested, training: bool = False) -> Tensor:
+        return ops.softmax(self.networks.logits(inputs, training))
+
+    def embed(
+        self, x: Any, batch_size: int | None = None, verbose: int | Auto = 0
+    ) -> np.ndarray:
+        """The encoder's output for each example. Takes what `predict` takes."""
+        return self._inspector.embed(x, batch_size, verbose)
+
+    def alignment_scores(self, views: Nested, labeled: Any) -> np.ndarray:
+        """The score `u_i = ∇θ L · ∇θ l_i` of each view, under the head as it is.
+
+        Changes nothing. Views pass through the encoder in training mode, as in a step,
+        and repeated calls draw the same dropout masks.
+
+        Args:
+            views: 2n views, of which i and i + n are a pair.
+            labeled: `(x, y)` or `(x, y, sample_weight)`, taken as one batch.
+
+        Returns:
+            An array of shape (2n,). A view with a positive score gets a weight.
+        """
+        return self._inspector.alignment_scores(views, labeled)
+
+    def per_sample_gradients(self, views: Nested) -> list[np.ndarray]:
+        """`∇θ l_i` for 2n views, taken as in `alignment_scores`.
+
+        Returns:
+            For each of `encoder.trainable_weights`, an array of shape
+            `(2n, *weight.shape)`.
+        """
+        return self._inspector.per_sample_gradients(views)
+
+    # Training
+
+    def compile(
+        self,
+        optimizer: str | keras.Optimizer = "adam",
+        head_optimizer: str | keras.Optimizer = "adam",
+        *,
+        metrics: list | None = None,
+        weighted_metrics: list | None = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | Auto = "auto",
+        auto_scale_loss: bool = True,
+        **others: Any,
+    ) -> None:
+        """Configures the model for training. Other arguments are as in Keras.
+
+        Args:
+            optimizer: trains the encoder and the projector.
+            head_optimizer: trains the head.
+            metrics: computed on the labels and class probabilities of labeled rows.
+            jit_compile: "auto" compiles on JAX and, on TensorFlow, picks XLA or graph
+                mode from the operations that the layers run.
+        """
+        arguments.no_others("compile", others)
+        arguments.one_of("jit_compile", jit_compile, ("auto", True, False))
+        if run_eagerly and jit_compile is True:
+            raise arguments.refuse("jit_compile", "off with `run_eagerly`", True)
+        if isinstance(optimizer, keras.Optimizer) and optimizer is head_optimizer:
+            raise ValueError("`optimizer` and `head_optimizer` must be two objects.")
+        policies = (self.dtype_policy.name, self.encoder.dtype_policy.name)
+        scale_loss = auto_scale_loss and "mixed_float16" in policies
+        pair = OptimizerPair(
+            resolve_optimizer(optimizer, "encoder", scale_loss),
+            resolve_optimizer(head_optimizer, "head", scale_loss=False),
+            lambda: (self.networks.contrastive_weights, self.head.trainable_weights),
+        )
+        super().compile(
+            optimizer=pair,
+            metrics=metrics,
+            weighted_metrics=weighted_metrics,
+            run_eagerly=run_eagerly,
+            steps_per_execution=steps_per_execution,
+            jit_compile=jit_compile,
+            auto_scale_loss=False,
+        )
+        self._jit_request, self._jit_is_settled = jit_compile, False
+
+    def fit(
+        self,
+        unlabeled: Any = None,
+        labeled: Any = None,
+        *,
+        pretrain_epochs: int | Auto = "auto",
+        labeled_batch_size: int | Auto = "auto",
+        epochs: int = 1,
+        batch_size: int | None = None,
+        verbose: int | Auto = "auto",
+        callbacks: list | None = None,
+        validation_data: Any = None,
+        validation_split: float = 0.0,
+        shuffle: bool | None = None,
+        class_weight: dict[int, float] | None = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | list[int] = 1,
+        **others: Any,
+    ) -> keras.callbacks.History:
+        """Pre-trains if the model never has, then runs the method.
+
+        Other arguments are as in Keras.
+
+        Args:
+            unlabeled: inputs alone, as arrays, a `tf.data.Dataset`, a `PyDataset` or a
+                torch `DataLoader`. An epoch is one pass over them.
+            labeled: `(x, y)`, `(x, y, sample_weight)`, or a finite stream of such
+                batches. It is read once, into memory, then repeated and reshuffled.
+            pretrain_epochs: passes over the labeled rows before the method starts.
+                "auto" stops once the loss on held-out labeled rows stops falling.
+            labeled_batch_size: labeled rows in each step. "auto" is a stream's own
+                batch size; all rows, if `top_k` is an int; otherwise twice the
+                unlabeled batch, and at least 128.
+            batch_size: unlabeled rows in each step, for arrays. 256 by default.
+            validation_split: the share of the labeled rows, from their end, to
+                validate on.
+            shuffle: False keeps the order of arrays and labeled rows.
+            class_weight: multiplies each row's loss before the hardest are chosen.
+
+        Raises:
+            FloatingPointError: if training diverges. The last finite weights are kept.
+        """
+        arguments.no_others("fit", others)
+        if not self.compiled:
+            raise ValueError("Call `compile()` before `fit()`.")
+        data = TrainingData(
+            self,
+            unlabeled,
+            labeled,
+            batch_size=batch_size,
+            labeled_batch_size=labeled_batch_size,
+            steps_per_epoch=steps_per_epoch,
+            shuffle=shuffle,
+            class_weight=class_weight,
+            validation_data=validation_data,
+            validation_split=validation_split,
+            validation_steps=validation_steps,
+            validation_batch_size=validation_batch_size,
+        )
+        run = Run(self, data, pretrain_epochs, verbose)
+        if isinstance(callbacks, keras.callbacks.CallbackList):
+            callbacks = callbacks.callbacks
+        with data.own_errors():
+            return super().fit(
+                data.adapter,
+                epochs=epochs,
+                verbose=verbose,
+                callbacks=[*tree.flatten(callbacks or []), run],
+                initial_epoch=initial_epoch,
+                validation_freq=validation_freq,
+                **data.validation_arguments,
+            )
+
+    def train_step(self, *state_and_data: Any) -> Any:
+        def step(data: tuple) -> dict[str, Tensor]:
+            unlabeled, labeled = unpack(data)
+            k = self.top_k_rows(labeled.y.shape[0])
+            with backend.framework_random_state(self.seed_generator):
+                report = self.algorithm().step(unlabeled, labeled, k)
+            logs = self._training_logs.record(labeled, report)
+            return self._with_compiled_metrics(logs, labeled, report.logits)
+
+        return backend.run_step(self, step, *state_and_data)
+
+    def test_step(self, *state_and_data: Any) -> Any:
+        def step(data: tuple) -> dict[str, Tensor]:
+            x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+            if y is None:
+                raise ValueError("Evaluation needs labels: pass `(x, y)` batches.")
+            logits = self.networks.logits(x)
+            ones = ops.ones_like(logits[:, 0])
+            if weights is not None:
+                ones *= ops.reshape(ops.cast(weights, logits.dtype), [-1])
+            labeled = Labeled(x, y, ones)
+            top_k = self.top_k_share or (1.0 if self.top_k == "auto" else self.top_k)
+            logs = self._evaluation_logs.record(labeled, logits, top_k)
+            return self._with_compiled_metrics(logs, labeled, logits)
+
+        return backend.run_step(self, step, *state_and_data)
+
+    def _with_compiled_metrics(
+        self, logs: dict[str, Tensor], labeled: Labeled, logits: Tensor
+    ) -> dict[str, Tensor]:
+        compiled = self.compute_metrics(
+            labeled.x, labeled.y, ops.softmax(logits), labeled.weights
+        )
+        # Callbacks watch "val_loss" by default, so it must be the method's objective.
+        return {**compiled, **logs, "loss": logs["top_k_loss"]}
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras. `loss` is the top-k loss of all rows, at training's share."""
+        results = super().evaluate(*args, **kwargs)
+        if math.isnan(results["loss"] if isinstance(results, dict) else results[0]):
+            raise ValueError(
+                "The evaluation loss is NaN. Inputs must be finite, and labels from 0 "
+                f"to {self.num_classes - 1}."
+            )
+        return results
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            "A step needs two streams. For one step, use "
+            "`fit(batch, labeled=(x, y), batch_size=len(batch))`."
+        )
+
+    def algorithm(self) -> Algorithm:
+        """The method, bound to this model's networks, optimizers and settings."""
+        return Algorithm(
+            self.networks,
+            *self.optimizer.learners(),
+            halted=self._training_logs.halted,
+            temperature=self.temperature,
+            head_steps=self.head_steps,
+            weighting=self.weighting,
+            gradients=self.gradients,
+        )
+
+    def prepare(self, x: Nested) -> None:
+        """Builds the model for inputs like `x`, and settles how it is compiled."""
+        if not self.built:
+            self._input_dtypes = tuple(part.dtype.name for part in tree.flatten(x))
+            self.build(tree.map_structure(lambda part: (None, *part.shape[1:]), x))
+        if not self.encoder.trainable_weights:
+            raise ValueError(
+                "The encoder has no trainable weight, so every score would be 0. "
+                "Unfreeze some of it, or put a trainable layer on top."
+            )
+        if not self._jit_is_settled:
+            sample = sources.take_rows(x, slice(2))
+            self.jit_compile = building.choose_jit(self, self._jit_request, sample)
+            self._jit_is_settled = True
+            self.train_function = self.test_function = self.predict_function = None
+
+    # The choice of k
+
+    @property
+    def top_k_share(self) -> float | None:
+        """k as a share of the labeled batch; None until `fit` has fixed it."""
+        if isinstance(self.top_k, float):
+            return self.top_k
+        return self.progress.share or None
+
+    def top_k_rows(self, labeled_rows: int) -> int:
+        """k, for a labeled batch of this many rows."""
+        if isinstance(self.top_k, int):
+            if self.top_k > labeled_rows:
+                rule = f"at most the {labeled_rows} rows of a labeled batch"
+                raise arguments.refuse("top_k", rule, self.top_k)
+            return self.top_k
+        if self.top_k_share is None:
+            raise ValueError('top_k="auto" has no k before `fit`: fit, or give `top_k`.')
+        return max(1, round(self.top_k_share * labeled_rows))
+
+    def _retrace_if_k_changed(self, old_share: float | None) -> None:
+        """Compiled steps hold k as a constant."""
+        if self.compiled and self.top_k_share != old_share:
+            self.make_train_function(force=True)
+            self.make_test_function(force=True)
+
+    def fix_top_k_share(self, share: float) -> None:
+        old_share, self.progress.share = self.top_k_share, share
+        self._retrace_if_k_changed(old_share)
+
+    # Saving
+
+    def save_own_variables(self, store: Any) -> None:
+        self.progress.save(self, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        old_share = self.top_k_share
+        self.progress.load(self, store)
+        self._retrace_if_k_changed(old_share)
+
+    def get_config(self) -> dict[str, Any]:
+        layers = {name: getattr(self, name) for name in _LAYERS}
+        return {
+            **keras.Layer.get_config(self),
+            **keras.saving.serialize_keras_object(layers),
+            **{name: getattr(self, name) for name in _SETTINGS},
+            "format_version": FORMAT_VERSION,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        if (version := config.pop("format_version")) > FORMAT_VERSION:
+            raise ValueError(
+                f"This model has format version {version}, and this release reads up "
+                f"to {FORMAT_VERSION}. Upgrade keras-sfrl."
+            )
+        for name in _LAYERS:
+            config[name] = keras.saving.deserialize_keras_object(
+                config[name], custom_objects
+            )
+        return cls(**config)
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        config = super().get_build_config()
+        return config and {**config, "input_dtypes": list(self._input_dtypes)}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        self._input_dtypes = tuple(config["input_dtypes"])
+        self.build(config["input_shape"])
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        if not config:
+            return config
+        pair = config["optimizer"]["config"]
+        return {
+            **config,
+            "optimizer": pair["encoder"],
+            "head_optimizer": pair["head"],
+            "jit_compile": self._jit_request,  # What "auto" means depends on the device.
+            "auto_scale_loss": False,  # The saved optimizer has its scaler already.
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built:
+            self.optimizer.build()
+
+
+_LAYERS = ("encoder", "augmenter", "projector")
+_SETTINGS = (
+    "num_classes",
+    "top_k",
+    "temperature",
+    "head_steps",
+    "weighting",
+    "gradients",
+    "seed",
+    "whole_labeled_set",
+)

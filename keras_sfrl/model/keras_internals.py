@@ -1,0 +1,90 @@
+"""Everything that the package takes from outside Keras's public API."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+from keras import ops, tree
+from keras.src.trainers.compile_utils import MetricsList
+from keras.src.trainers.data_adapters import (
+    data_adapter_utils,
+    get_data_adapter,
+    is_tf_dataset,
+)
+from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+
+from keras_sfrl._types import Nested
+
+__all__ = ["MetricsList", "get_data_adapter", "is_tf_dataset"]
+
+
+class KeepsWeights(keras.Model):
+    """A model that still has its weights if the first step of an epoch raises.
+
+    On JAX, Keras empties all variables until the step returns their new values.
+    That saves no memory, since the step reuses their buffers.
+    """
+
+    def _purge_model_variables(self, **groups: bool) -> None:
+        pass
+
+
+def layers_without_jit(model: keras.Model) -> list[str]:
+    return [layer.name for layer in model._flatten_layers() if not layer.supports_jit]
+
+
+class EpochAdapter(DataAdapter):
+    """Feeds Keras's trainers from a function that yields one epoch of NumPy batches.
+
+    A plain generator will not do: Keras cannot restart it for the next epoch.
+
+    Args:
+        epoch: the function. Keras also makes iterators that it never advances, so
+            it must be a generator function, which does nothing until then.
+        num_batches: the length of an epoch, if known.
+        spec: a `KerasTensor` for each array of a batch.
+    """
+
+    def __init__(
+        self, epoch: Callable[[], Iterator], num_batches: int | None, spec: Nested
+    ) -> None:
+        self._epoch = epoch
+        self._num_batches = num_batches
+        self._spec = spec
+        self.error: Exception | None = None
+        """What `epoch` raised. TensorFlow turns it into an error of its own."""
+
+    @property
+    def num_batches(self) -> int | None:
+        return self._num_batches
+
+    def get_numpy_iterator(self) -> Iterator:
+        try:
+            yield from self._epoch()
+        except Exception as error:
+            self.error = error
+            raise
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Iterator:
+        batches = self.get_numpy_iterator()
+        if super_batch:
+            return data_adapter_utils.super_batch_iterator(batches, super_batch)
+        return batches
+
+    def get_tf_dataset(self) -> Any:
+        import tensorflow as tf
+
+        signature = tree.map_structure(
+            lambda part: tf.TensorSpec(part.shape, part.dtype), self._spec
+        )
+        dataset = tf.data.Dataset.from_generator(
+            self.get_numpy_iterator, output_signature=signature
+        )
+        options = tf.data.Options()
+        # A warm start would advance the iterators that Keras throws away.
+        options.experimental_warm_start = False
+        return dataset.prefetch(2).with_options(options)
+
+    def get_torch_dataloader(self) -> Iterator:
+        for batch in self.get_numpy_iterator():
+            yield tree.map_structure(ops.convert_to_tensor, batch)

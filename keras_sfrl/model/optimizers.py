@@ -1,0 +1,107 @@
+"""The encoder's and the head's optimizers, as the one that Keras expects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_sfrl.method.learner import Learner
+
+Variables = list[keras.Variable]
+
+
+class OptimizerPair(keras.optimizers.Optimizer):
+    """Holds two optimizers, so that Keras saves both and JAX carries both's state.
+
+    Keras's callbacks look for `optimizers`, and act on each. Keras's own
+    `MultiOptimizer` does not combine with loss scaling.
+
+    Args:
+        encoder: the optimizer of the encoder and the projector.
+        head: the optimizer of the head.
+        weights: returns the weights of each, once the model is built.
+    """
+
+    def __init__(
+        self,
+        encoder: keras.Optimizer,
+        head: keras.Optimizer,
+        weights: Callable[[], tuple[Variables, Variables]],
+    ) -> None:
+        super().__init__(learning_rate=0.0, name="optimizer_pair")
+        self.encoder = encoder
+        self.head = head
+        self._current_weights = weights
+
+    @property
+    def optimizers(self) -> tuple[keras.Optimizer, keras.Optimizer]:
+        return self.encoder, self.head
+
+    @property
+    def variables(self) -> Variables:
+        return self.encoder.variables + self.head.variables
+
+    @property
+    def iterations(self) -> keras.Variable:
+        return self.encoder.iterations
+
+    @property
+    def learning_rate(self) -> Any:
+        """The encoder's learning rate."""
+        return self.encoder.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        self.encoder.learning_rate = value
+
+    def build(self, variables: Variables | None = None) -> None:
+        if self.built:
+            return
+        groups = self._current_weights()
+        for optimizer, weights in zip(self.optimizers, groups, strict=True):
+            if not optimizer.built:
+                optimizer.build(weights)
+        self._built_for = _identities(groups)
+        self.built = True
+
+    def learners(self) -> tuple[Learner, Learner]:
+        encoder_weights, head_weights = groups = self._current_weights()
+        if _identities(groups) != self._built_for:
+            raise ValueError(
+                "Layers were frozen or unfrozen since the optimizers were built. "
+                "Call `compile()` again, with new optimizers."
+            )
+        return Learner(self.encoder, encoder_weights), Learner(self.head, head_weights)
+
+    def finalize_variable_values(self, variables: Variables) -> None:
+        for learner in self.learners():
+            # Until its first step, an optimizer's moving average is all zeros.
+            if keras.ops.convert_to_numpy(learner.optimizer.iterations) > 0:
+                learner.optimizer.finalize_variable_values(learner.weights)
+
+    def save_own_variables(self, store: Any) -> None:
+        """Nothing: each of the two optimizers saves its own."""
+
+    def load_own_variables(self, store: Any) -> None:
+        """Nothing: each of the two optimizers loads its own."""
+
+    def get_config(self) -> dict[str, Any]:
+        serialize = keras.optimizers.serialize
+        return {"encoder": serialize(self.encoder), "head": serialize(self.head)}
+
+
+def _identities(groups: tuple[Variables, Variables]) -> tuple[int, ...]:
+    return tuple(id(weight) for group in groups for weight in group)
+
+
+def resolve_optimizer(
+    identifier: str | keras.Optimizer, name: str, scale_loss: bool
+) -> keras.Optimizer:
+    optimizer = keras.optimizers.get(identifier)
+    if optimizer is None:
+        raise ValueError(f"The {name} needs an optimizer. Received: None")
+    if isinstance(identifier, str):
+        optimizer.name = name  # Callbacks log `learning_rate_<name>`.
+    if scale_loss and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return keras.optimizers.LossScaleOptimizer(optimizer, name=optimizer.name)
+    return optimizer

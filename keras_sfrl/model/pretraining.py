@@ -1,0 +1,133 @@
+"""Pre-training on the labeled rows, and the choice of k that follows from it."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_sfrl.backends import backend
+from keras_sfrl.method.networks import Labeled
+from keras_sfrl.method.step import Algorithm
+from keras_sfrl.model.labeled import classes_of, endless_batches
+from keras_sfrl.model.sources import take_rows
+
+HOLD_OUT_EVERY = 5
+MAX_BATCH_SIZE = 64
+MAX_EPOCHS = 200
+# Batch statistics trail the weights by about a hundred steps.
+PATIENCE_STEPS, PATIENCE_EPOCHS = 200, 3
+MARGIN_OVER_COLLAPSE = 1.5
+SMALLEST_SHARE = 0.1
+
+
+def hold_out(labeled: Labeled, rng: np.random.Generator) -> tuple[Labeled, Labeled]:
+    """Rows to train on and rows to measure on, with each class split alike."""
+    order = rng.permutation(np.flatnonzero(labeled.weights))
+    if len(order) < HOLD_OUT_EVERY:
+        raise ValueError(
+            f'"auto" holds out one labeled row in {HOLD_OUT_EVERY}: give `top_k` and '
+            f"`pretrain_epochs` as numbers. Received: {len(order)} labeled rows"
+        )
+    order = order[np.argsort(classes_of(labeled)[order], kind="stable")]
+    is_held = np.arange(len(order)) % HOLD_OUT_EVERY == HOLD_OUT_EVERY - 1
+    return take_rows(labeled, order[~is_held]), take_rows(labeled, order[is_held])
+
+
+def safe_share(error: float, rows: int, num_classes: int) -> float:
+    """The share of a labeled batch to take as k, given the error on unseen rows.
+
+    Below C / (C - 1) times the error rate, predicting nothing has the best top-k loss.
+    """
+    likely_error = error + math.sqrt(error * (1 - error) / rows)
+    collapse = likely_error * num_classes / (num_classes - 1)
+    return min(1.0, max(SMALLEST_SHARE, MARGIN_OVER_COLLAPSE * collapse))
+
+
+class Pretrainer:
+    """Trains encoder and head on the mean loss, and leaves the optimizers as new."""
+
+    def __init__(self, model: keras.Model, algorithm: Algorithm, batch_size: int) -> None:
+        self._weights = model.weights
+        self._optimizer_state = model.optimizer.variables
+        self._projector_weights = algorithm.networks.projector_weights
+        self._batch_size = min(batch_size, MAX_BATCH_SIZE)
+
+        def step(labeled: Labeled) -> float:
+            with backend.framework_random_state(model.seed_generator):
+                return algorithm.pretraining_step(labeled)
+
+        def judge(labeled: Labeled) -> tuple:
+            logits = algorithm.networks.logits(labeled.x)
+            return labeled.losses(logits), ops.argmax(logits, axis=1)
+
+        state = [*model.variables, *self._optimizer_state, algorithm.halted]
+        self._step: Callable = backend.make_function(model, step, state)
+        self._judge: Callable = backend.make_function(model, judge, model.variables)
+
+    def measure(self, labeled: Labeled) -> tuple[float, float]:
+        """The mean loss and the error rate, both with the rows' weights."""
+        rows = len(labeled.y)
+        batches = endless_batches(labeled, min(rows, self._batch_size), None)
+        count = math.ceil(rows / self._batch_size)
+        results = [self._judge(batch) for batch in itertools.islice(batches, count)]
+        losses, predicted = (
+            np.concatenate([ops.convert_to_numpy(part) for part in parts])[:rows]
+            for parts in zip(*results, strict=True)
+        )
+        is_wrong = predicted != classes_of(labeled)
+        return float(losses.mean()), float(np.average(is_wrong, weights=labeled.weights))
+
+    def train(
+        self,
+        labeled: Labeled,
+        epochs: int,
+        stop_on: Labeled | None,
+        rng: np.random.Generator,
+        verbose: int,
+    ) -> None:
+        """With `stop_on`, stops early and keeps the weights that did best on it."""
+        batches = endless_batches(labeled, min(len(labeled.y), self._batch_size), rng)
+        steps = math.ceil(len(labeled.y) / self._batch_size)
+        patience = max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / steps))
+        progress = keras.utils.Progbar(
+            epochs * steps,
+            verbose=verbose,
+            stateful_metrics=["loss", "held_out_loss"],
+        )
+        start = best = backend.Snapshot(self._weights + self._optimizer_state)
+        best_loss, best_epoch, logs = math.inf, 0, {}
+        try:
+            for epoch in range(epochs):
+                losses = []
+                for step in range(epoch * steps, (epoch + 1) * steps):
+                    losses.append(float(self._step(next(batches))))
+                    if math.isnan(losses[-1]):
+                        raise non_finite_error(f"step {step + 1} of pre-training")
+                    progress.update(step + 1, list(logs.items()), finalize=False)
+                logs["loss"] = float(np.mean(losses))
+                if stop_on is not None:
+                    logs["held_out_loss"] = loss = self.measure(stop_on)[0]
+                    if loss < best_loss * 0.999:
+                        best = backend.Snapshot(self._weights)
+                        best_loss, best_epoch = loss, epoch
+                    if epoch - best_epoch >= patience:
+                        break
+            if stop_on is not None:
+                best.restore_if(True, self._weights)
+                logs["held_out_loss"] = best_loss
+        finally:
+            # The projector shares the encoder's optimizer, and so its weight decay.
+            start.restore_if(True, self._optimizer_state + self._projector_weights)
+        progress.target = (epoch + 1) * steps
+        progress.update(progress.target, list(logs.items()), finalize=True)
+
+
+def non_finite_error(when: str) -> FloatingPointError:
+    return FloatingPointError(
+        f"A loss, gradient or weight turned non-finite at {when}. The model keeps its "
+        "last finite weights. Look for NaN or unscaled values in the data, or lower "
+        "the learning rate."
+    )

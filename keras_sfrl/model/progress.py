@@ -1,0 +1,56 @@
+"""How far training has come: the state that is in no weight, yet must be saved."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+# Each use of the model's seed draws from a stream of its own.
+INITIAL_WEIGHTS, LAYER_SEEDS, PRETRAINING, UNLABELED_ORDER, LABELED_ORDER = range(5)
+
+
+@dataclasses.dataclass
+class Progress:
+    """
+    Attributes:
+        seed: the model's seed or, if it was given none, the one that it drew.
+        pretrained: whether pre-training is over.
+        epochs: the epochs begun, over all calls of `fit`. It picks the rows' order.
+        share: k as a share of the labeled batch; 0 until that is known.
+    """
+
+    seed: int
+    pretrained: bool = False
+    epochs: int = 0
+    share: float = 0.0
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *purpose])
+
+    def reseed(self, model: keras.Model) -> None:
+        """Derives the draws of every random layer from the model's seed."""
+        rng = self.rng(LAYER_SEEDS)
+        for state in _random_states(model):
+            state.assign(np.array([rng.integers(2**30), 0], state.dtype))
+
+    def save(self, model: keras.Model, store: Any) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            store[name] = np.array(value)
+        states = [ops.convert_to_numpy(state) for state in _random_states(model)]
+        store["random_states"] = np.array(states, "int64")
+
+    def load(self, model: keras.Model, store: Any) -> None:
+        for field in dataclasses.fields(self):
+            setattr(self, field.name, np.array(store[field.name]).item())
+        # Weights may come from a model with other random layers, as Keras allows.
+        saved = np.array(store["random_states"])
+        for state, value in zip(_random_states(model), saved, strict=False):
+            state.assign(value.astype(state.dtype))
+
+
+def _random_states(model: keras.Model) -> list[keras.Variable]:
+    """The state of each `SeedGenerator`, which Keras counts as no weight."""
+    weights = set(map(id, model.weights))
+    return [variable for variable in model.variables if id(variable) not in weights]

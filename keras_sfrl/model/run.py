@@ -1,0 +1,104 @@
+"""One call of `fit`, as a callback: it pre-trains, fixes k, and watches for NaN."""
+
+import math
+from typing import TYPE_CHECKING
+
+import keras
+from keras import ops, tree
+
+from keras_sfrl.backends import backend
+from keras_sfrl.model import arguments, pretraining, sources
+from keras_sfrl.model.progress import PRETRAINING
+from keras_sfrl.model.training_data import TrainingData
+
+if TYPE_CHECKING:
+    from keras_sfrl.model.fair_model import FairContrastiveModel
+
+
+class Run(keras.callbacks.Callback):
+    """It goes last among the callbacks, so that a backup is restored before it acts."""
+
+    async_safe = True  # Lets the device run ahead of the check for NaN.
+
+    def __init__(
+        self,
+        model: "FairContrastiveModel",
+        data: TrainingData,
+        pretrain_epochs: int | str,
+        verbose: int | str,
+    ) -> None:
+        super().__init__()
+        self._fair_model, self._data, self._epoch = model, data, 0
+        self._verbose = 1 if isinstance(verbose, str) else verbose
+        self._pretrain_epochs = arguments.whole_number(
+            "pretrain_epochs", pretrain_epochs, 0, "auto"
+        )
+        if keras.distribution.distribution() is not None or backend.is_distributed():
+            raise NotImplementedError(
+                "Training runs on one device. Spread over several, it would take "
+                "negatives, top k and weights per device, which is another method."
+            )
+        if isinstance(model.top_k, int):
+            model.top_k_rows(data.labeled_batch_size)
+        self._build()
+
+    def _build(self) -> None:
+        """Keras would build from a step's data, which it cannot read."""
+        model = self._fair_model
+        model.prepare(self._data.labeled.x)
+        model.optimizer.build()
+        model.optimizer.learners()
+        x, y, weights = tree.map_structure(
+            ops.convert_to_tensor, sources.take_rows(self._data.labeled, slice(2))
+        )
+        even_odds = ops.full((2, model.num_classes), 1 / model.num_classes)
+        model.compute_metrics(x, y, even_odds, weights)
+        model.reset_metrics()
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        model, size = self._fair_model, self._data.labeled_batch_size
+        self._say(f"Training on {backend.device_name()} ({keras.backend.backend()})")
+        if not model.progress.pretrained:
+            model.progress.reseed(model)
+            self._pretrain()
+            model.progress.pretrained = True
+        elif self._pretrain_epochs:
+            self._say("Pre-training is already done")
+        k = model.top_k_rows(size)
+        if model.top_k != "auto":
+            model.fix_top_k_share(k / size)
+        self._say(f"The top-k loss takes the hardest {k} of {size} labeled rows a step")
+
+    def _pretrain(self) -> None:
+        model, epochs = self._fair_model, self._pretrain_epochs
+        chooses_k, stops_early = model.top_k == "auto", epochs == "auto"
+        rng = model.progress.rng(PRETRAINING)
+        trained = unseen = self._data.labeled
+        if stops_early or (chooses_k and epochs):
+            trained, unseen = pretraining.hold_out(trained, rng)
+
+        trainer = pretraining.Pretrainer(
+            model, model.algorithm(), self._data.labeled_batch_size
+        )
+        if epochs:
+            self._say(f"Pre-training on {len(trained.y)} labeled rows")
+            limit = pretraining.MAX_EPOCHS if stops_early else epochs
+            stop_on = unseen if stops_early else None
+            trainer.train(trained, limit, stop_on, rng, self._verbose)
+        if chooses_k:
+            error, rows = trainer.measure(unseen)[1], len(unseen.y)
+            self._say(f"The error on {rows} labeled rows not trained on is {error:.1%}")
+            model.fix_top_k_share(pretraining.safe_share(error, rows, model.num_classes))
+
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        self._epoch = epoch
+        self._fair_model.progress.epochs += 1
+
+    def on_train_batch_end(self, batch: int, logs: dict) -> None:
+        if math.isnan(logs["loss"]):
+            when = f"step {batch + 1} of epoch {self._epoch + 1}"
+            raise pretraining.non_finite_error(when)
+
+    def _say(self, message: str) -> None:
+        if self._verbose:
+            print(message, flush=True)

@@ -1,0 +1,164 @@
+"""The data arguments of `fit`: checked, then paired into the batches of each step."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import keras
+from keras import tree
+
+from keras_sfrl._types import Nested
+from keras_sfrl.method.networks import Labeled
+from keras_sfrl.model import arguments, sources
+from keras_sfrl.model.keras_internals import EpochAdapter
+from keras_sfrl.model.labeled import (
+    endless_batches,
+    read_labeled,
+    require_two_classes,
+    split_validation,
+    with_class_weight,
+)
+from keras_sfrl.model.progress import LABELED_ORDER, UNLABELED_ORDER
+from keras_sfrl.model.unlabeled import DEFAULT_BATCH_SIZE, read_unlabeled
+
+if TYPE_CHECKING:
+    from keras_sfrl.model.fair_model import FairContrastiveModel
+
+SMALLEST_AUTO_LABELED_BATCH = 128
+
+
+def pack(unlabeled: Nested, labeled: Labeled) -> tuple:
+    """The data of a step. Keras takes its first part for the model's input."""
+    return labeled.x, (labeled.y, labeled.weights), unlabeled
+
+
+def unpack(data: tuple) -> tuple[Nested, Labeled]:
+    x, (y, weights), unlabeled = data
+    return unlabeled, Labeled(x, y, weights)
+
+
+class TrainingData:
+    """
+    Attributes:
+        labeled: the labeled rows to train on, with their class weights.
+        labeled_batch_size: how many of them each step takes.
+        adapter: what Keras's `fit` takes as `x`.
+        validation_arguments: what it takes about validation.
+    """
+
+    def __init__(
+        self,
+        model: "FairContrastiveModel",
+        unlabeled: Any,
+        labeled: Any,
+        *,
+        batch_size: int | None,
+        labeled_batch_size: int | str,
+        steps_per_epoch: int | None,
+        shuffle: bool | None,
+        class_weight: dict[int, float] | None,
+        validation_data: Any,
+        validation_split: float,
+        validation_steps: int | None,
+        validation_batch_size: int | None,
+    ) -> None:
+        arguments.whole_number("batch_size", batch_size, 1, None)
+        arguments.whole_number("labeled_batch_size", labeled_batch_size, 1, "auto")
+        arguments.whole_number("steps_per_epoch", steps_per_epoch, 1, None)
+        arguments.one_of("shuffle", shuffle, (None, True, False))
+        self._model, self._shuffle = model, shuffle is not False
+
+        self.labeled, streamed_size = read_labeled(labeled, model.num_classes)
+        if validation_split:
+            if validation_data is not None:
+                raise ValueError("Pass `validation_data` or `validation_split`, not both.")
+            self.labeled, held = split_validation(self.labeled, validation_split)
+            validation_data = tuple(held)
+        if class_weight is not None:
+            self.labeled = with_class_weight(self.labeled, class_weight, model.num_classes)
+        require_two_classes(self.labeled)
+
+        self._unlabeled = read_unlabeled(
+            unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle
+        )
+        self.labeled_batch_size = min(
+            len(self.labeled.y), self._labeled_rows(labeled_batch_size, streamed_size)
+        )
+        self.adapter = EpochAdapter(
+            self._epoch, self._unlabeled.steps_per_epoch, self._batch_spec()
+        )
+        self.validation_arguments = self._validation(
+            validation_data, validation_steps, validation_batch_size, batch_size
+        )
+
+    def _labeled_rows(self, requested: int | str, streamed_size: int | None) -> int:
+        if isinstance(requested, str):
+            if streamed_size is not None:
+                return streamed_size
+            # A number of rows means little against a batch that the user never chose.
+            if self._model.whole_labeled_set or isinstance(self._model.top_k, int):
+                return len(self.labeled.y)
+            views = 2 * sources.row_count(self._unlabeled.first_batch)
+            return max(views, SMALLEST_AUTO_LABELED_BATCH)
+        if streamed_size is not None:
+            raise sources.makes_own_batches("labeled", "labeled_batch_size", requested)
+        return int(requested)
+
+    def _validation(
+        self, data: Any, steps: int | None, size: int | None, training_size: int | None
+    ) -> dict[str, Any]:
+        name, num_classes = "validation_data", self._model.num_classes
+        if data is None:
+            if steps is not None or size is not None:
+                raise ValueError(
+                    "`validation_steps` and `validation_batch_size` need "
+                    "`validation_data` or `validation_split`."
+                )
+            return {}
+        if not sources.is_stream(data):
+            data = tuple(read_labeled(data, num_classes, name)[0])
+            size = size or training_size or DEFAULT_BATCH_SIZE
+        elif size is not None:
+            raise sources.makes_own_batches(name, "validation_batch_size", size)
+        elif steps is None and sources.Stream.is_endless(data):
+            raise ValueError(f"`{name}` is endless: pass `validation_steps`.")
+        elif not isinstance(data, Iterator):  # A generator has no batch to spare.
+            read_labeled(sources.Stream(data, name).first_batch, num_classes, name)
+        return {name: data, "validation_steps": steps, "validation_batch_size": size}
+
+    def _batch_spec(self) -> tuple:
+        def spec(arrays: Nested, rows: int | None) -> Nested:
+            return tree.map_structure(
+                lambda a: keras.KerasTensor((rows, *a.shape[1:]), a.dtype.name), arrays
+            )
+
+        return pack(
+            spec(self._unlabeled.first_batch, self._unlabeled.fixed_batch_size),
+            spec(self.labeled, self.labeled_batch_size),
+        )
+
+    def _epoch(self) -> Iterator[tuple]:
+        progress = self._model.progress
+        number = max(0, progress.epochs - 1)
+        unlabeled = self._unlabeled.epoch(
+            number, lambda pass_number: progress.rng(UNLABELED_ORDER, pass_number)
+        )
+        rng = progress.rng(LABELED_ORDER, number) if self._shuffle else None
+        labeled = endless_batches(self.labeled, self.labeled_batch_size, rng)
+        for batch in unlabeled:
+            yield pack(batch, next(labeled))
+
+    @contextlib.contextmanager
+    def own_errors(self) -> Iterator[None]:
+        """Reports trouble with the streams in our words, rather than the trainer's."""
+        try:
+            with warnings.catch_warnings():
+                if self.adapter.num_batches is None:
+                    # Keras 3.15 warns at the normal end of a stream of unknown length.
+                    warnings.filterwarnings("ignore", "Your input ran out of data")
+                yield
+        except Exception:
+            if self.adapter.error is not None:
+                raise self.adapter.error from None
+            raise
