@@ -50,6 +50,10 @@ model.fit(
 predicted = model.predict(x[test], batch_size=4096, verbose=0).argmax(axis=1)
 sex, correct = table.sex.to_numpy()[test], predicted == y[test]
 print(f"\n{'test rows':<10}{'size':>6}{'accuracy':>10}{'recall of >50K':>16}")
-for name, rows in {"All": sex == sex, "Female": sex == "Female", "Male": sex == "Male"}.items():
+for name, rows in {
+    "All": sex == sex,
+    "Female": sex == "Female",
+    "Male": sex == "Male",
+}.items():
     recall = correct[rows & (y[test] == 1)].mean()
     print(f"{name:<10}{rows.sum():>6}{correct[rows].mean():>10.1%}{recall:>16.1%}")

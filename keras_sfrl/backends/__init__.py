@@ -2,12 +2,12 @@
 
 `backend` is the module of Keras's active back end. Each such module has:
 
-- `Derivatives(function, weights)`: one forward pass of `function`, which takes no
-  argument and returns a tuple of tensors, and its derivatives by `weights`.
+- `Derivatives(function, weights, direction=())`: one forward pass of `function`, which
+  takes no argument and returns a tuple of tensors, and its derivatives by `weights`.
     - `outputs`: what `function` returned.
     - `pull_back(*cotangents)`: the vector-Jacobian product, one tensor per weight.
-    - `push_forward(direction)`: the Jacobian-vector product of the first output.
-      `direction` may cover only the leading weights; the others are held fixed.
+    - `tangent`: the Jacobian-vector product of the first output with `direction`,
+      which may cover only the leading weights; the others are held fixed.
     - `jacobian(count, chunk_size, reduce)`: the gradient of each entry of the first
       output by the first `count` weights. `reduce` gets one chunk of them at a
       time, and the lists of tensors that it returns are concatenated.
@@ -15,6 +15,7 @@
 - `all_finite(variables)` and `apply_gradients(optimizer, gradients, weights)`.
 - `run_step(model, step, *arguments)`: calls `step(data)` for `train_step` or
   `test_step`, given the arguments that Keras passed to either.
+- `make_train_function(model, keras_function)`: what `fit` calls for each execution.
 - `make_function(model, function, variables)`: `function`, compiled as the model's
   steps are. It may read and assign `variables`.
 - `framework_random_state(seed)`: a context that isolates any random state which the

@@ -1,6 +1,8 @@
 """The JAX back end. Inside a trace, a `StatelessScope` stands in for assignment."""
 
 import contextlib
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -41,7 +43,12 @@ def _write(variables: Variables, values: Sequence[Tensor]) -> None:
 
 
 class Derivatives:
-    def __init__(self, function: Callable[[], tuple], weights: Variables) -> None:
+    def __init__(
+        self,
+        function: Callable[[], tuple],
+        weights: Variables,
+        direction: Sequence = (),
+    ) -> None:
         def pure(values: list[Tensor]) -> tuple[tuple, dict[int, Tensor]]:
             with _holding(weights, values) as current:
                 before = dict(current)
@@ -54,23 +61,27 @@ class Derivatives:
             pure, self._values, has_aux=True
         )
         _scope_values.get().update(moved)
+        if direction:
+            fixed = map(jnp.zeros_like, self._values[len(direction) :])
+            self.tangent = self._linear([*direction, *fixed])[0]
 
     def pull_back(self, *cotangents: Tensor) -> list[Tensor]:
         return jax.linear_transpose(self._linear, self._values)(cotangents)[0]
-
-    def push_forward(self, direction: list[Tensor]) -> Tensor:
-        fixed = map(jnp.zeros_like, self._values[len(direction) :])
-        return self._linear([*direction, *fixed])[0]
 
     def jacobian(self, count: int, chunk_size: int, reduce: Callable) -> list[Tensor]:
         first, *others = self.outputs
 
         def row(index: Tensor) -> list[Tensor]:
             chosen = jax.nn.one_hot(index, len(first), dtype=first.dtype)
-            gradients = self.pull_back(chosen, *map(jnp.zeros_like, others))
-            return [part[0] for part in reduce([g[None] for g in gradients[:count]])]
+            return self.pull_back(chosen, *map(jnp.zeros_like, others))[:count]
 
-        return jax.lax.map(row, jnp.arange(len(first)), batch_size=chunk_size)
+        def chunk(start: Tensor) -> list[Tensor]:
+            return reduce(jax.vmap(row)(start + jnp.arange(chunk_size)))
+
+        # An eager `map` would be compiled, and without `_compiler_options`.
+        with jax.disable_jit(not isinstance(first, jax.core.Tracer)):
+            chunks = jax.lax.map(chunk, jnp.arange(0, len(first), chunk_size))
+        return [part.reshape(-1, *part.shape[2:])[: len(first)] for part in chunks]
 
 
 class Snapshot:
@@ -107,6 +118,51 @@ def run_step(
         return step(data), tuple(_read(group) for group in groups)
 
 
+@functools.cache
+def _compiler_options() -> dict[str, str]:
+    """Keeps XLA's CPU library to single products, where the release has that option.
+
+    In jaxlib 0.10.2 it also takes products fused with sums, and at real batch sizes
+    returns garbage for them (jax-ml/jax#39103), scores among it. Its convolutions
+    are also half as fast as XLA's own.
+    """
+    options = {
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    }
+    try:
+        jax.jit(jnp.negative).lower(0.0).compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
+def _compiled(model: keras.Model, function: Callable, donate: tuple = ()) -> Callable:
+    if model.run_eagerly or not model.jit_compile:
+        return function
+    # A new object each time: JAX would reuse the trace of an equal one, old k and all.
+    return jax.jit(
+        lambda *arguments: function(*arguments),
+        donate_argnums=donate,
+        compiler_options=_compiler_options(),
+    )
+
+
+def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
+    """Replaces Keras's function, which cannot be given compiler options."""
+    step = _compiled(model, model.train_step, donate=(0,))
+
+    def train_function(state: tuple, batches: Iterator) -> tuple[dict, tuple]:
+        # Read first: an error in the data must not strand a state that was donated.
+        taken = list(itertools.islice(batches, model.steps_per_execution))
+        if not taken:
+            raise StopIteration
+        for batch in taken:
+            logs, state = step(state, batch)
+        return logs, state
+
+    return train_function
+
+
 def make_function(
     model: keras.Model, function: Callable, variables: Variables
 ) -> Callable:
@@ -114,7 +170,7 @@ def make_function(
         with _holding(variables, values):
             return function(*arguments), _read(variables)
 
-    run = jax.jit(pure) if model.jit_compile and not model.run_eagerly else pure
+    run = _compiled(model, pure)
 
     def stateful(*arguments: Nested) -> Any:
         result, values = run(_read(variables), arguments)

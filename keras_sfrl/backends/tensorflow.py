@@ -16,12 +16,19 @@ _ZERO = tf.UnconnectedGradients.ZERO
 
 
 class Derivatives:
-    def __init__(self, function: Callable[[], tuple], weights: Variables) -> None:
+    def __init__(
+        self,
+        function: Callable[[], tuple],
+        weights: Variables,
+        direction: Sequence = (),
+    ) -> None:
         self._sources = [weight.value for weight in weights]
         self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
         with self._tape:
             self._tape.watch(self._sources)
             self.outputs = function()
+        if direction:
+            self.tangent = self._push_forward(list(direction))
 
     def _gradients(self, outputs: Nested, count: int, cotangents: Nested) -> list:
         sources = self._sources[:count]
@@ -32,7 +39,7 @@ class Derivatives:
     def pull_back(self, *cotangents: Tensor) -> list[Tensor]:
         return self._gradients(self.outputs, len(self._sources), cotangents)
 
-    def push_forward(self, direction: list[Tensor]) -> Tensor:
+    def _push_forward(self, direction: list[Tensor]) -> Tensor:
         # The backward pass is linear in its cotangent, so its own backward pass is
         # the tangent pass. A graph never runs the first of the two.
         cotangent = tf.zeros_like(self.outputs[0])
@@ -43,9 +50,10 @@ class Derivatives:
             return tape.gradient(pulled, cotangent, direction, _ZERO)
         with exact_max_pooling():
             pulled = self._gradients(self.outputs[0], len(direction), cotangent)
-        return tf.gradients(pulled, cotangent, direction, unconnected_gradients=_ZERO)[
-            0
-        ]
+        (tangent,) = tf.gradients(
+            pulled, cotangent, direction, unconnected_gradients=_ZERO
+        )
+        return tangent
 
     def jacobian(self, count: int, chunk_size: int, reduce: Callable) -> list[Tensor]:
         size = tf.shape(self.outputs[0])[0]
@@ -98,6 +106,10 @@ def apply_gradients(
 
 def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
     return step(data)
+
+
+def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
+    return keras_function
 
 
 def make_function(

@@ -46,29 +46,20 @@ def _tangent_at_maxima(op: tf.Operation, tangent: Tensor) -> tuple[None, None, T
 def resolve_jit_compile(
     requested: bool | str, forward: Callable, inputs: Nested
 ) -> bool:
-    """Whether to use XLA, judged by the operations that `forward(inputs)` runs."""
-    if not requested:
+    """XLA on a GPU and graph mode, which is faster, on a CPU; never a wrong XLA."""
+    if requested == "auto" and not tf.config.list_logical_devices("GPU"):
         return False
-    inputs = tf.nest.map_structure(tf.constant, inputs)
-    traced = tf.function(forward, jit_compile=True, autograph=False)
-    graph = traced.get_concrete_function(inputs).graph.as_graph_def()
-    nested = {node.op for part in graph.library.function for node in part.node_def}
-    operations = nested | {node.op for node in graph.node}
-
-    if any(name.startswith("MaxPool") for name in nested):
+    traced = tf.function(forward, autograph=False)
+    graph = traced.get_concrete_function(
+        tf.nest.map_structure(tf.constant, inputs)
+    ).graph
+    functions = graph.as_graph_def().library.function
+    # `exact_max_pooling` does not reach into the bodies of loops and functions.
+    if any(node.op.startswith("MaxPool") for f in functions for node in f.node_def):
         if requested == "auto":
             return False
         raise ValueError(
             "XLA gives wrong scores for max pooling inside a loop or a nested "
             'tf.function. Pass jit_compile="auto" or False. Received: jit_compile=True'
         )
-    if requested != "auto":
-        return True
-    on_cpu = not tf.config.list_logical_devices("GPU")
-    if on_cpu and any("Conv" in name or "While" in name for name in operations):
-        return False  # TensorFlow's own kernels are faster there.
-    try:
-        traced.experimental_get_compiler_ir(inputs)(stage="hlo")
-    except (ValueError, tf.errors.OpError):
-        return False  # An operation that XLA lacks.
     return True

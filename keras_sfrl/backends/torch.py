@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import keras
 import torch
+from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from keras_sfrl._types import Nested, Tensor
@@ -12,7 +13,7 @@ from keras_sfrl._types import Nested, Tensor
 Variables = Sequence[keras.Variable]
 
 
-def _grad(outputs: Sequence, inputs: list, cotangents: Sequence, **options: bool) -> list:
+def _grad(outputs: Sequence, inputs: list, cotangents: Sequence) -> list:
     """`torch.autograd.grad`, with zeros wherever nothing depends on an input."""
     live = [index for index, output in enumerate(outputs) if output.requires_grad]
     if not live:
@@ -24,29 +25,34 @@ def _grad(outputs: Sequence, inputs: list, cotangents: Sequence, **options: bool
             [cotangents[index] for index in live],
             retain_graph=True,
             materialize_grads=True,
-            **options,
         )
     )
 
 
 class Derivatives:
-    def __init__(self, function: Callable[[], tuple], weights: Variables) -> None:
+    def __init__(
+        self,
+        function: Callable[[], tuple],
+        weights: Variables,
+        direction: Sequence = (),
+    ) -> None:
         self._sources = [weight.value for weight in weights]
-        # The fused attention kernels can be differentiated only once.
-        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
-            self._outputs = function()
+        with contextlib.ExitStack() as stack:
+            if direction:
+                stack.enter_context(forward_ad.dual_level())
+                # The fused attention kernels have no forward-mode rule.
+                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            # In place, so that a wrapped torch module sees its tangents too.
+            for source, tangent in zip(self._sources, direction, strict=False):
+                source.copy_(forward_ad.make_dual(source.detach(), tangent))
+            with torch.enable_grad():
+                self._outputs = function()
+            if direction:
+                self.tangent = forward_ad.unpack_dual(self._outputs[0]).tangent.detach()
         self.outputs = tuple(output.detach() for output in self._outputs)
 
     def pull_back(self, *cotangents: Tensor) -> list[Tensor]:
         return _grad(self._outputs, self._sources, cotangents)
-
-    def push_forward(self, direction: list[Tensor]) -> Tensor:
-        # The backward pass is linear in its cotangent, so its own backward pass is
-        # the tangent pass.
-        cotangent = torch.zeros_like(self.outputs[0], requires_grad=True)
-        sources = self._sources[: len(direction)]
-        pulled = _grad(self._outputs[:1], sources, [cotangent], create_graph=True)
-        return _grad(pulled, [cotangent], direction)[0]
 
     def jacobian(self, count: int, chunk_size: int, reduce: Callable) -> list[Tensor]:
         def row(cotangent: Tensor) -> list[Tensor]:
@@ -81,6 +87,10 @@ def apply_gradients(
 @torch.no_grad()
 def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
     return step(data)
+
+
+def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
+    return keras_function
 
 
 def make_function(

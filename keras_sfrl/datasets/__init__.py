@@ -17,4 +17,6 @@ def load_adult() -> pd.DataFrame:
     """
     with (resources.files(__name__) / "adult.csv.xz").open("rb") as file:
         table = pd.read_csv(file, compression="xz")
-    return table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
+    return table.astype(
+        dict.fromkeys(table.select_dtypes(exclude="number"), "category")
+    )

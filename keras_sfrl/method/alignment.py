@@ -40,15 +40,21 @@ def unit_direction(direction: list[Tensor]) -> list[Tensor]:
 class TangentPass:
     """Scores all views at once, as the derivative of their losses along ∇θ L."""
 
-    def __init__(self, networks: Networks, views: Nested, temperature: float) -> None:
+    def __init__(
+        self,
+        networks: Networks,
+        views: Nested,
+        temperature: float,
+        direction: list[Tensor],
+    ) -> None:
         self._derivatives = backend.Derivatives(
-            lambda: networks.embed_views(views), networks.contrastive_weights
+            lambda: networks.embed_views(views), networks.contrastive_weights, direction
         )
         self._loss = ContrastiveLoss(self._derivatives.outputs[0], temperature)
         self.losses = self._loss.values
 
-    def scores(self, direction: list[Tensor]) -> Tensor:
-        return self._loss.along(self._derivatives.push_forward(direction))
+    def scores(self) -> Tensor:
+        return self._loss.along(self._derivatives.tangent)
 
     def gradients(self, loss_weights: Tensor, penalty_weight: Tensor) -> list[Tensor]:
         by_embedding = self._loss.gradient(loss_weights)
@@ -58,7 +64,13 @@ class TangentPass:
 class JacobianPass:
     """Forms the gradient of every view's loss, a chunk of views at a time."""
 
-    def __init__(self, networks: Networks, views: Nested, temperature: float) -> None:
+    def __init__(
+        self,
+        networks: Networks,
+        views: Nested,
+        temperature: float,
+        direction: list[Tensor],
+    ) -> None:
         def losses() -> tuple[Tensor, Tensor]:
             embeddings, penalty = networks.embed_views(views)
             return ContrastiveLoss(embeddings, temperature).values, penalty
@@ -66,15 +78,15 @@ class JacobianPass:
         self._derivatives = backend.Derivatives(losses, networks.contrastive_weights)
         self.losses = self._derivatives.outputs[0]
         self._weights = networks.encoder.trainable_weights
-        self._views = views
+        self._views, self._direction = views, direction
 
     def per_sample_gradients(self, reduce: Callable = list) -> list[Tensor]:
         size = self._chunk_size()
         return self._derivatives.jacobian(len(self._weights), size, reduce)
 
-    def scores(self, direction: list[Tensor]) -> Tensor:
+    def scores(self) -> Tensor:
         def dot(gradients: list[Tensor]) -> list[Tensor]:
-            pairs = zip(gradients, direction, strict=True)
+            pairs = zip(gradients, self._direction, strict=True)
             return [sum(ops.tensordot(g, d, axes=len(d.shape)) for g, d in pairs)]
 
         return self.per_sample_gradients(dot)[0]

@@ -60,11 +60,13 @@ class Algorithm:
         direction = self._direction(labeled, row_losses, k) if aligned else []
 
         # 2. The contrastive loss of each view.
-        contrastive = PASSES[self.gradients](networks, views, self.temperature)
+        contrastive = PASSES[self.gradients](
+            networks, views, self.temperature, direction
+        )
         losses = contrastive.losses
 
         # 5 and 6. Weight each view by the alignment of its gradient with that one.
-        scores = contrastive.scores(direction) if aligned else ops.ones_like(losses)
+        scores = contrastive.scores() if aligned else ops.ones_like(losses)
         weights = view_weights(scores)
 
         # 7. Update the encoder on the weighted mean of the contrastive losses.

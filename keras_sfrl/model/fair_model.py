@@ -201,8 +201,8 @@ class FairContrastiveModel(KeepsWeights):
             optimizer: trains the encoder and the projector.
             head_optimizer: trains the head.
             metrics: computed on the labels and class probabilities of labeled rows.
-            jit_compile: "auto" compiles on JAX and, on TensorFlow, picks XLA or graph
-                mode from the operations that the layers run.
+            jit_compile: "auto" is XLA on JAX; on TensorFlow, XLA on a GPU and graph
+                mode on a CPU; and eager execution on PyTorch.
         """
         arguments.no_others("compile", others)
         arguments.one_of("jit_compile", jit_compile, ("auto", True, False))
@@ -350,6 +350,11 @@ class FairContrastiveModel(KeepsWeights):
             )
         return results
 
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            super().make_train_function(force=True)
+            self.train_function = backend.make_train_function(self, self.train_function)
+
     def train_on_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(
             "A step needs two streams. For one step, use "
@@ -401,7 +406,9 @@ class FairContrastiveModel(KeepsWeights):
                 raise arguments.refuse("top_k", rule, self.top_k)
             return self.top_k
         if self.top_k_share is None:
-            raise ValueError('top_k="auto" has no k before `fit`: fit, or give `top_k`.')
+            raise ValueError(
+                'top_k="auto" has no k before `fit`: fit, or give `top_k`.'
+            )
         return max(1, round(self.top_k_share * labeled_rows))
 
     def _retrace_if_k_changed(self, old_share: float | None) -> None:

@@ -56,8 +56,10 @@ class Inspector:
             losses = labeled.losses(networks.logits(labeled.x))
             one = ops.ones((), losses.dtype)
             direction = top_k_gradient(networks, labeled, losses, k, one)
-            passed = PASSES[model.gradients](networks, views, model.temperature)
-            return passed.scores(direction)
+            passed = PASSES[model.gradients](
+                networks, views, model.temperature, direction
+            )
+            return passed.scores()
 
         return self._run(scores, ("scores", k), views, labeled)
 
@@ -65,7 +67,7 @@ class Inspector:
         model = self._model
 
         def gradients(views: Nested) -> list[Tensor]:
-            passed = JacobianPass(model.networks, views, model.temperature)
+            passed = JacobianPass(model.networks, views, model.temperature, [])
             return passed.per_sample_gradients()
 
         return self._run(gradients, ("gradients",), self._read_views(views))
@@ -96,7 +98,12 @@ class Inspector:
 
     def _cached(self, make: Callable[[], Any], *key: Any) -> Any:
         model = self._model
-        key += (model.run_eagerly, model.jit_compile, model.gradients, model.temperature)
+        key += (
+            model.run_eagerly,
+            model.jit_compile,
+            model.gradients,
+            model.temperature,
+        )
         key += tuple(map(id, model.trainable_weights))
         if key not in self._compiled:
             self._compiled[key] = make()

@@ -7,7 +7,6 @@ import keras
 from keras import ops, tree
 from keras.src.trainers.compile_utils import MetricsList
 from keras.src.trainers.data_adapters import (
-    data_adapter_utils,
     get_data_adapter,
     is_tf_dataset,
 )
@@ -66,10 +65,8 @@ class EpochAdapter(DataAdapter):
             raise
 
     def get_jax_iterator(self, super_batch: int | None = None) -> Iterator:
-        batches = self.get_numpy_iterator()
-        if super_batch:
-            return data_adapter_utils.super_batch_iterator(batches, super_batch)
-        return batches
+        # Our own train function groups the steps of an execution.
+        return self.get_numpy_iterator()
 
     def get_tf_dataset(self) -> Any:
         import tensorflow as tf

@@ -100,6 +100,10 @@ def resolve_optimizer(
     optimizer = keras.optimizers.get(identifier)
     if optimizer is None:
         raise ValueError(f"The {name} needs an optimizer. Received: None")
+    if isinstance(optimizer, OptimizerPair):
+        raise ValueError(
+            "A model's `optimizer` is a pair: pass its `.encoder` and its `.head`."
+        )
     if isinstance(identifier, str):
         optimizer.name = name  # Callbacks log `learning_rate_<name>`.
     if scale_loss and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):

@@ -49,7 +49,9 @@ def safe_share(error: float, rows: int, num_classes: int) -> float:
 class Pretrainer:
     """Trains encoder and head on the mean loss, and leaves the optimizers as new."""
 
-    def __init__(self, model: keras.Model, algorithm: Algorithm, batch_size: int) -> None:
+    def __init__(
+        self, model: keras.Model, algorithm: Algorithm, batch_size: int
+    ) -> None:
         self._weights = model.weights
         self._optimizer_state = model.optimizer.variables
         self._projector_weights = algorithm.networks.projector_weights
@@ -78,7 +80,9 @@ class Pretrainer:
             for parts in zip(*results, strict=True)
         )
         is_wrong = predicted != classes_of(labeled)
-        return float(losses.mean()), float(np.average(is_wrong, weights=labeled.weights))
+        return float(losses.mean()), float(
+            np.average(is_wrong, weights=labeled.weights)
+        )
 
     def train(
         self,
@@ -105,7 +109,7 @@ class Pretrainer:
                 for step in range(epoch * steps, (epoch + 1) * steps):
                     losses.append(float(self._step(next(batches))))
                     if math.isnan(losses[-1]):
-                        raise non_finite_error(f"step {step + 1} of pre-training")
+                        raise non_finite_error(f"in pre-training, at step {step + 1}")
                     progress.update(step + 1, list(logs.items()), finalize=False)
                 logs["loss"] = float(np.mean(losses))
                 if stop_on is not None:
@@ -127,7 +131,7 @@ class Pretrainer:
 
 def non_finite_error(when: str) -> FloatingPointError:
     return FloatingPointError(
-        f"A loss, gradient or weight turned non-finite at {when}. The model keeps its "
+        f"A loss, gradient or weight turned non-finite {when}. The model keeps its "
         "last finite weights. Look for NaN or unscaled values in the data, or lower "
         "the learning rate."
     )

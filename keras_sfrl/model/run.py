@@ -88,7 +88,9 @@ class Run(keras.callbacks.Callback):
         if chooses_k:
             error, rows = trainer.measure(unseen)[1], len(unseen.y)
             self._say(f"The error on {rows} labeled rows not trained on is {error:.1%}")
-            model.fix_top_k_share(pretraining.safe_share(error, rows, model.num_classes))
+            model.fix_top_k_share(
+                pretraining.safe_share(error, rows, model.num_classes)
+            )
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
         self._epoch = epoch
@@ -96,7 +98,7 @@ class Run(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict) -> None:
         if math.isnan(logs["loss"]):
-            when = f"step {batch + 1} of epoch {self._epoch + 1}"
+            when = f"in epoch {self._epoch + 1}, by step {batch + 1}"
             raise pretraining.non_finite_error(when)
 
     def _say(self, message: str) -> None:

@@ -72,16 +72,26 @@ class TrainingData:
         self.labeled, streamed_size = read_labeled(labeled, model.num_classes)
         if validation_split:
             if validation_data is not None:
-                raise ValueError("Pass `validation_data` or `validation_split`, not both.")
+                raise ValueError(
+                    "Pass `validation_data` or `validation_split`, not both."
+                )
             self.labeled, held = split_validation(self.labeled, validation_split)
             validation_data = tuple(held)
         if class_weight is not None:
-            self.labeled = with_class_weight(self.labeled, class_weight, model.num_classes)
+            self.labeled = with_class_weight(
+                self.labeled, class_weight, model.num_classes
+            )
         require_two_classes(self.labeled)
 
         self._unlabeled = read_unlabeled(
             unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle
         )
+        if sources.row_count(self._unlabeled.first_batch) == 1:
+            warnings.warn(
+                "A batch of `unlabeled` has one row, so it has no negatives and its "
+                "step moves nothing. Use batches of two rows or more.",
+                stacklevel=3,
+            )
         self.labeled_batch_size = min(
             len(self.labeled.y), self._labeled_rows(labeled_batch_size, streamed_size)
         )

@@ -1,0 +1,77 @@
+"""Small data and models for the tests."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_sfrl as sfrl
+
+BACKEND = keras.backend.backend()
+QUICK = {"pretrain_epochs": 0, "verbose": 0}
+
+# Every way to run a step. `torch.compile` takes minutes, and has one test of its own.
+MODES = {
+    "tensorflow": {
+        "eager": {"run_eagerly": True},
+        "graph": {"jit_compile": False},
+        "xla": {"jit_compile": True},
+    },
+    "jax": {"eager": {"run_eagerly": True}, "xla": {"jit_compile": True}},
+    "torch": {"eager": {}},
+}[BACKEND]
+
+
+def only_on(*backends):
+    return pytest.mark.skipif(BACKEND not in backends, reason=f"only on {backends}")
+
+
+def blobs(rows, seed=0, classes=2, spread=1.0):
+    """Six features, of which the first `classes` tell the class."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(rows) % classes
+    x = spread * rng.normal(size=(rows, 6)) + 2.5 * np.eye(6)[y]
+    return x.astype("float32"), y
+
+
+UNLABELED, LABELED, HELD_OUT = blobs(64, 1)[0], blobs(40, 2), blobs(50, 3)
+
+
+def make_model(encoder=None, augmenter=None, compile_with=None, **settings):
+    """A small compiled model. Two calls give the same one."""
+    settings = {
+        "num_classes": 2,
+        "top_k": 0.5,
+        "projector": None,
+        "seed": 0,
+        **settings,
+    }
+    model = sfrl.FairContrastiveModel(
+        sfrl.encoders.mlp((16, 8), seed=0) if encoder is None else encoder,
+        sfrl.augmenters.TableAugmenter() if augmenter is None else augmenter,
+        **settings,
+    )
+    model.compile(**(compile_with or {}))
+    return model
+
+
+def built(model):
+    model.build((None, 6))
+    return model
+
+
+def values(variables):
+    return [keras.ops.convert_to_numpy(variable).copy() for variable in variables]
+
+
+def assert_same(first, second, atol=0.0):
+    assert len(first) == len(second) > 0
+    for a, b in zip(first, second, strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=atol, equal_nan=False)
+
+
+def differ(first, second):
+    return any(not np.array_equal(a, b) for a, b in zip(first, second, strict=True))
+
+
+def assert_finite(history):
+    assert np.isfinite(list(history.history.values())).all()

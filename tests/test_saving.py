@@ -1,0 +1,204 @@
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from helpers import (
+    BACKEND,
+    HELD_OUT,
+    LABELED,
+    QUICK,
+    UNLABELED,
+    assert_same,
+    built,
+    make_model,
+    only_on,
+    values,
+)
+from keras import layers
+from test_streams import as_dict, dict_model
+
+import keras_sfrl as sfrl
+
+pytestmark = pytest.mark.core
+TESTS = Path(__file__).parent
+FIT = {"batch_size": 24, "labeled_batch_size": 16, "pretrain_epochs": 2, "verbose": 0}
+RESUME = f"""
+import sys, keras, numpy as np, keras_sfrl
+from helpers import LABELED, UNLABELED
+model = keras.saving.load_model(sys.argv[1], safe_mode=True)
+before = model.predict(UNLABELED, verbose=0)
+model.fit(UNLABELED, LABELED, initial_epoch=2, epochs=4, **{FIT})
+steps = keras.ops.convert_to_numpy(model.optimizer.head.iterations)
+np.savez(sys.argv[2], before, steps, model.top_k_share, *model.get_weights())
+"""
+
+
+def random_model(global_seed=0):
+    """It has every kind of state, and no seed of its own."""
+    keras.utils.set_random_seed(global_seed)
+    encoder = keras.Sequential(
+        [
+            layers.Dense(16),
+            layers.BatchNormalization(),
+            layers.Dropout(0.2),
+            layers.Dense(8),
+        ]
+    )
+    return make_model(encoder, top_k="auto", projector="auto", seed=None)
+
+
+def resume_in_new_process(path, backend):
+    result = path.with_suffix(".npz")
+    subprocess.run(
+        [sys.executable, "-c", RESUME, path, result],
+        cwd=TESTS,
+        env={**os.environ, "KERAS_BACKEND": backend},
+        check=True,
+    )
+    return list(np.load(result).values())
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A model trained for four epochs, and its file after the second."""
+    folder = tmp_path_factory.mktemp("run")
+    model = random_model()
+    checkpoint = keras.callbacks.ModelCheckpoint(folder / "{epoch}.keras")
+    model.fit(UNLABELED, LABELED, epochs=4, callbacks=[checkpoint], **FIT)
+    return model, folder / "2.keras"
+
+
+def test_a_new_process_resumes_exactly(run):
+    model, path = run
+
+    _, _, share, *weights = resume_in_new_process(path, BACKEND)
+
+    assert share == model.top_k_share
+    assert_same(weights, model.get_weights())
+
+
+def test_another_back_end_loads_and_goes_on(run):
+    other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
+    if not importlib.util.find_spec(other):
+        pytest.skip(f"needs {other}")
+    model, path = run
+
+    predictions, steps, share, *_ = resume_in_new_process(path, other)
+
+    expected = keras.saving.load_model(path).predict(UNLABELED, verbose=0)
+    assert_same([predictions], [expected], 1e-5)
+    assert (steps, share) == (12, model.top_k_share)
+
+
+def test_backup_and_restore_resumes_exactly_without_pretraining(run, tmp_path, capsys):
+    class Crash(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == 2:
+                raise KeyboardInterrupt
+
+    def fit(model, *others):
+        backup = keras.callbacks.BackupAndRestore(tmp_path)
+        model.fit(
+            UNLABELED,
+            LABELED,
+            epochs=4,
+            callbacks=[backup, *others],
+            **{**FIT, "verbose": 2},
+        )
+        return model
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(random_model(), Crash())
+    resumed = fit(random_model(global_seed=1))
+
+    assert capsys.readouterr().out.count("Pre-training on") == 1
+    assert_same(resumed.get_weights(), run[0].get_weights())
+
+
+def test_loaded_weights_bring_their_k_into_compiled_steps(tmp_path):
+    source, target = make_model(top_k="auto"), make_model(top_k="auto")
+    for model in (source, target):
+        model.fit(UNLABELED, LABELED, validation_data=HELD_OUT, **QUICK)
+    source.fix_top_k_share(0.1)
+    source.save_weights(tmp_path / "a.weights.h5")
+    source.compile()
+
+    target.load_weights(tmp_path / "a.weights.h5")
+
+    assert target.evaluate(*HELD_OUT, verbose=0) == source.evaluate(
+        *HELD_OUT, verbose=0
+    )
+    source.save(tmp_path / "fresh.keras")
+    fresh = keras.saving.load_model(tmp_path / "fresh.keras", compile=False)
+    fresh.compile()
+    first, second = (
+        m.fit(UNLABELED, LABELED, **QUICK).history["loss"] for m in (target, fresh)
+    )
+    assert first == pytest.approx(second, rel=0.01)
+
+
+@pytest.mark.filterwarnings("error:Skipping variable loading")
+def test_settings_dict_inputs_and_a_loss_scaler_survive(tmp_path):
+    keras.config.set_dtype_policy("mixed_float16")
+    model = dict_model(head_optimizer="rmsprop", metrics=["acc"], steps_per_execution=2)
+    x = as_dict(LABELED[0])
+    model.fit(x, (x, LABELED[1]), epochs=6, **QUICK)
+    model.save(tmp_path / "model.keras")
+    keras.config.set_dtype_policy("float32")
+
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+
+    assert_same(values(loaded.optimizer.variables), values(model.optimizer.variables))
+    assert isinstance(loaded.optimizer.head, keras.optimizers.RMSprop)
+    assert loaded.steps_per_execution == 2
+    assert loaded.evaluate(x, LABELED[1], verbose=0) == model.evaluate(
+        x, LABELED[1], verbose=0
+    )
+
+
+def test_the_papers_settings_survive_without_compiling(tmp_path):
+    encoder = keras.Sequential([layers.Embedding(4, 3), layers.Flatten()])
+    augmenter = sfrl.augmenters.TableAugmenter([2, 4], rate=0.1)
+    model = sfrl.FairContrastiveModel.paper(
+        encoder, augmenter, 2, top_k=3, temperature=0.2
+    )
+    views, labeled = (
+        (UNLABELED > 0).astype("int32"),
+        ((LABELED[0] > 0).astype("int32"), LABELED[1]),
+    )
+    scores = model.alignment_scores(views, labeled)
+    model.save(tmp_path / "model.keras")
+
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+
+    assert loaded.whole_labeled_set
+    assert loaded.augmenter.get_config() == augmenter.get_config()
+    assert_same([loaded.alignment_scores(views, labeled)], [scores])
+
+
+def test_a_later_format_is_refused(run):
+    config = json.loads(zipfile.ZipFile(run[1]).read("config.json"))
+    config["config"]["format_version"] += 1
+
+    with pytest.raises(ValueError, match="Upgrade keras-sfrl"):
+        keras.saving.deserialize_keras_object(config)
+
+
+@only_on("tensorflow")
+def test_an_exported_saved_model_predicts_the_same(tmp_path):
+    import tensorflow as tf
+
+    model = built(make_model())
+    model.fit(UNLABELED, LABELED, **QUICK)
+    model.export(tmp_path, verbose=False)
+
+    served = tf.saved_model.load(tmp_path).serve(UNLABELED)
+
+    assert_same([served], [model.predict(UNLABELED, verbose=0)], 1e-6)
