@@ -1,4 +1,4 @@
-"""Trains on Adult with 1,000 labels, then reports accuracy by sex, which it never saw."""
+"""Trains on Adult with 1,000 labels, and reports accuracy by sex, never seen."""
 
 import argparse
 

@@ -182,18 +182,15 @@ def uncompilable():
     return layer
 
 
-@pytest.mark.filterwarnings("ignore:Model doesn't support")
 def test_jit_compile_is_not_dropped_in_silence():
-    model = make_model(augmenter=uncompilable(), compile_with={"jit_compile": True})
-
     with pytest.raises(ValueError, match="by_hand"):
-        model.fit(UNLABELED, LABELED)
+        make_model(augmenter=uncompilable(), compile_with={"jit_compile": True})
 
 
 @only_on("jax")
 def test_jax_says_which_layer_keeps_it_from_compiling():
     with pytest.warns(UserWarning, match="by_hand.*not compiled"):
-        make_model(augmenter=uncompilable()).prepare(UNLABELED)
+        make_model(augmenter=uncompilable())
 
 
 def test_several_devices_are_refused(monkeypatch):

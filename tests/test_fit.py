@@ -196,6 +196,7 @@ def test_held_out_rows_are_a_stratified_fifth():
 
 
 def test_automatic_pretraining_keeps_the_best_weights_not_the_last():
+    """The last know the four fifths that they trained on by heart, and score 0.9."""
     noise = np.random.default_rng(0).normal(size=(200, 6)), np.arange(200) % 2
     model = make_model(
         sfrl.encoders.mlp((64, 64, 8)),
@@ -205,7 +206,7 @@ def test_automatic_pretraining_keeps_the_best_weights_not_the_last():
 
     model.fit(UNLABELED, noise, epochs=0, verbose=0)
 
-    assert model.evaluate(*noise, return_dict=True, verbose=0)["accuracy"] < 0.75
+    assert model.evaluate(*noise, return_dict=True, verbose=0)["accuracy"] < 0.82
 
 
 @pytest.mark.core

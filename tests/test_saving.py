@@ -16,7 +16,6 @@ from helpers import (
     QUICK,
     UNLABELED,
     assert_same,
-    built,
     make_model,
     only_on,
     values,
@@ -195,10 +194,10 @@ def test_a_later_format_is_refused(run):
 def test_an_exported_saved_model_predicts_the_same(tmp_path):
     import tensorflow as tf
 
-    model = built(make_model())
+    model = make_model()
     model.fit(UNLABELED, LABELED, **QUICK)
     model.export(tmp_path, verbose=False)
 
-    served = tf.saved_model.load(tmp_path).serve(UNLABELED)
+    loaded = tf.saved_model.load(tmp_path)
 
-    assert_same([served], [model.predict(UNLABELED, verbose=0)], 1e-6)
+    assert_same([loaded.serve(UNLABELED)], [model.predict(UNLABELED, verbose=0)], 1e-6)

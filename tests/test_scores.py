@@ -94,7 +94,9 @@ def test_every_view_gets_the_loops_score(name):
     views, labeled = batch(shape)
     model = make_model(make_encoder(), layers.Identity(), top_k=8, projector="auto")
     model.build(views.shape)
+    keras.utils.set_random_seed(1)  # The loop advances PyTorch's global generator.
     expected = loop_scores(model, views, labeled)
+    keras.utils.set_random_seed(1)
 
     for mode, options in MODES.items():
         model.compile(**options)

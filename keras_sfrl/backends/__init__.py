@@ -20,8 +20,9 @@
   steps are. It may read and assign `variables`.
 - `framework_random_state(seed)`: a context that isolates any random state which the
   framework keeps outside Keras.
-- `resolve_jit_compile(requested, forward, inputs)`, `device_name()` and
-  `is_distributed()`.
+- `compiles_exactly(forward, inputs)`: whether `jit_compile` keeps the tangents of
+  `forward(inputs)` right.
+- `device_name()` and `is_distributed()`.
 """
 
 import importlib

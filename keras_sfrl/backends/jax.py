@@ -14,6 +14,7 @@ import keras
 from keras_sfrl._types import Nested, Tensor
 
 Variables = Sequence[keras.Variable]
+_MOST_UNROLLED_CHUNKS = 64
 
 # Keras's scopes do not inherit from each other, so ours pass their values down.
 _scope_values: ContextVar[dict[int, Tensor]] = ContextVar("scope_values")
@@ -75,12 +76,20 @@ class Derivatives:
             chosen = jax.nn.one_hot(index, len(first), dtype=first.dtype)
             return self.pull_back(chosen, *map(jnp.zeros_like, others))[:count]
 
-        def chunk(start: Tensor) -> list[Tensor]:
-            return reduce(jax.vmap(row)(start + jnp.arange(chunk_size)))
+        def chunk(start: Tensor, _: None) -> tuple[Tensor, list[Tensor]]:
+            rows = reduce(jax.vmap(row)(start + jnp.arange(chunk_size)))
+            return jax.lax.optimization_barrier((start + chunk_size, rows))
 
-        # An eager `map` would be compiled, and without `_compiler_options`.
+        # On a CPU, XLA runs convolutions inside a loop some forty times slower.
+        length = -(-len(first) // chunk_size)
+        unroll = (
+            jax.default_backend() == "cpu"
+            and length <= _MOST_UNROLLED_CHUNKS
+            and "conv_general" in str(jax.make_jaxpr(row)(0))
+        )
+        # An eager `scan` would be compiled, and without `_compiler_options`.
         with jax.disable_jit(not isinstance(first, jax.core.Tracer)):
-            chunks = jax.lax.map(chunk, jnp.arange(0, len(first), chunk_size))
+            _, chunks = jax.lax.scan(chunk, 0, length=length, unroll=unroll)
         return [part.reshape(-1, *part.shape[2:])[: len(first)] for part in chunks]
 
 
@@ -186,10 +195,8 @@ def framework_random_state(
     return contextlib.nullcontext()
 
 
-def resolve_jit_compile(
-    requested: bool | str, forward: Callable, inputs: Nested
-) -> bool:
-    return bool(requested)
+def compiles_exactly(forward: Callable, inputs: Nested) -> bool:
+    return True
 
 
 def device_name() -> str:

@@ -7,9 +7,9 @@ import keras
 import tensorflow as tf
 
 from keras_sfrl._types import Nested, Tensor
-from keras_sfrl.backends.tensorflow_xla import exact_max_pooling, resolve_jit_compile
+from keras_sfrl.backends.tensorflow_xla import compiles_exactly, exact_max_pooling
 
-__all__ = ["resolve_jit_compile"]
+__all__ = ["compiles_exactly"]
 
 Variables = Sequence[keras.Variable]
 _ZERO = tf.UnconnectedGradients.ZERO

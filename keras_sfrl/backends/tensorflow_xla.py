@@ -1,4 +1,4 @@
-"""When TensorFlow should use XLA, and a repair for XLA's max pooling."""
+"""A repair for the derivatives of max pooling under TensorFlow's XLA."""
 
 import contextlib
 from collections.abc import Callable
@@ -43,23 +43,9 @@ def _tangent_at_maxima(op: tf.Operation, tangent: Tensor) -> tuple[None, None, T
     return None, None, tf.ensure_shape(chosen, pooled.shape)
 
 
-def resolve_jit_compile(
-    requested: bool | str, forward: Callable, inputs: Nested
-) -> bool:
-    """XLA on a GPU and graph mode, which is faster, on a CPU; never a wrong XLA."""
-    if requested == "auto" and not tf.config.list_logical_devices("GPU"):
-        return False
-    traced = tf.function(forward, autograph=False)
-    graph = traced.get_concrete_function(
-        tf.nest.map_structure(tf.constant, inputs)
-    ).graph
-    functions = graph.as_graph_def().library.function
-    # `exact_max_pooling` does not reach into the bodies of loops and functions.
-    if any(node.op.startswith("MaxPool") for f in functions for node in f.node_def):
-        if requested == "auto":
-            return False
-        raise ValueError(
-            "XLA gives wrong scores for max pooling inside a loop or a nested "
-            'tf.function. Pass jit_compile="auto" or False. Received: jit_compile=True'
-        )
-    return True
+def compiles_exactly(forward: Callable, inputs: Nested) -> bool:
+    """`exact_max_pooling` does not reach into the bodies of loops and functions."""
+    inputs = tf.nest.map_structure(tf.constant, inputs)
+    graph = tf.function(forward, autograph=False).get_concrete_function(inputs).graph
+    bodies = graph.as_graph_def().library.function
+    return not any(n.op.startswith("MaxPool") for body in bodies for n in body.node_def)

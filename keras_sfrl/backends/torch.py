@@ -30,6 +30,8 @@ def _grad(outputs: Sequence, inputs: list, cotangents: Sequence) -> list:
 
 
 class Derivatives:
+    # Compiled code has no forward mode, so `jit_compile=True` works around these.
+    @torch.compiler.disable
     def __init__(
         self,
         function: Callable[[], tuple],
@@ -51,9 +53,11 @@ class Derivatives:
                 self.tangent = forward_ad.unpack_dual(self._outputs[0]).tangent.detach()
         self.outputs = tuple(output.detach() for output in self._outputs)
 
+    @torch.compiler.disable
     def pull_back(self, *cotangents: Tensor) -> list[Tensor]:
         return _grad(self._outputs, self._sources, cotangents)
 
+    @torch.compiler.disable
     def jacobian(self, count: int, chunk_size: int, reduce: Callable) -> list[Tensor]:
         def row(cotangent: Tensor) -> list[Tensor]:
             return _grad(self._outputs[:1], self._sources[:count], [cotangent])
@@ -116,10 +120,8 @@ def framework_random_state(seed: keras.random.SeedGenerator | None) -> Iterator[
         yield
 
 
-def resolve_jit_compile(
-    requested: bool | str, forward: Callable, inputs: Nested
-) -> bool:
-    return requested is True
+def compiles_exactly(forward: Callable, inputs: Nested) -> bool:
+    return True
 
 
 def device_name() -> str:

@@ -15,7 +15,7 @@ from keras_sfrl.method.losses import ContrastiveLoss
 from keras_sfrl.method.networks import Labeled, Networks
 
 _CHUNK_ROWS = 16
-_CHUNK_NUMBERS = 2**25
+_CHUNK_NUMBERS = 2**27
 
 
 def top_k_gradient(

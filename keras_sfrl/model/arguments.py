@@ -1,10 +1,13 @@
 """Checks on the arguments of the model, of `compile` and of `fit`."""
 
 import math
+import warnings
 from numbers import Integral, Real
 from typing import Any
 
 import keras
+
+from keras_sfrl.model.keras_internals import layers_without_jit
 
 
 def refuse(name: str, rule: str, value: Any) -> ValueError:
@@ -51,6 +54,20 @@ def top_k(value: Any) -> int | float | str:
         return value
     rule = '"auto", a number of rows from 1 up, or a share above 0 and at most 1.0'
     raise refuse("top_k", rule, value)
+
+
+def jit_compile(value: Any, run_eagerly: bool, model: keras.Model) -> bool | str:
+    """Keras would drop compilation in these cases with a warning, or with none."""
+    one_of("jit_compile", value, ("auto", True, False))
+    if value is True and run_eagerly:
+        raise refuse("jit_compile", "off with `run_eagerly`", value)
+    if value and not run_eagerly and (blockers := layers_without_jit(model)):
+        cause = f"The layers {blockers} set `supports_jit = False`"
+        if value is True:
+            raise ValueError(f'{cause}. Replace them, or pass jit_compile="auto".')
+        if keras.backend.backend() == "jax":
+            warnings.warn(f"{cause}, so training is not compiled.", stacklevel=3)
+    return value
 
 
 _ADVICE = {

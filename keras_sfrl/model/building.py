@@ -1,26 +1,26 @@
-"""Builds the user's layers, checks that they fit the method, and picks a compiler."""
+"""Builds the user's layers, and checks that they fit the method."""
 
-import warnings
 from collections.abc import Sequence
 
 import keras
 from keras import tree
 
 from keras_sfrl._types import Nested
-from keras_sfrl.backends import backend
 from keras_sfrl.method.networks import Networks
-from keras_sfrl.model.keras_internals import layers_without_jit
 
 
-def build_networks(networks: Networks, shapes: Nested, dtypes: Sequence[str]) -> None:
-    """Builds every layer. `dtypes` are those of the flattened inputs, if known."""
+def symbolic_inputs(shapes: Nested, dtypes: Sequence[str]) -> Nested:
+    """`dtypes` are those of the flattened inputs, if known."""
     remaining = iter(dtypes)
-    inputs = tree.map_shape_structure(
+    return tree.map_shape_structure(
         lambda shape: keras.KerasTensor(
             (None, *shape[1:]), next(remaining, keras.config.floatx())
         ),
         shapes,
     )
+
+
+def build_networks(networks: Networks, inputs: Nested) -> None:
     views = networks.augmenter(inputs, training=True)
     if len(tree.flatten(views)) != len(tree.flatten(inputs)):
         raise ValueError(
@@ -45,21 +45,4 @@ def _require_vectors(output: Nested, name: str) -> keras.KerasTensor:
     received = tree.map_structure(lambda part: f"shape {part.shape}", output)
     raise ValueError(
         f"The {name} must return one vector per example. {advice} Received: {received}"
-    )
-
-
-def choose_jit(model: keras.Model, requested: bool | str, sample: Nested) -> bool:
-    """What `jit_compile` comes to, for inputs like `sample`."""
-    if model.run_eagerly or not requested:
-        return False
-    if blockers := layers_without_jit(model):
-        cause = f"The layers {blockers} set `supports_jit = False`"
-        if requested is True:
-            raise ValueError(f'{cause}. Replace them, or pass jit_compile="auto".')
-        if keras.backend.backend() == "jax":
-            warnings.warn(f"{cause}, so training is not compiled.", stacklevel=1)
-        return False
-    networks = model.networks
-    return backend.resolve_jit_compile(
-        requested, lambda x: networks.embed_views(networks.two_views(x)), sample
     )

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NoReturn, Self
 
 import keras
@@ -54,6 +55,8 @@ class FairContrastiveModel(KeepsWeights):
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
     """
 
+    train_function: Callable | None
+
     def __init__(
         self,
         encoder: keras.Layer,
@@ -103,7 +106,7 @@ class FairContrastiveModel(KeepsWeights):
         self._inspector = Inspector(self)
         self._input_dtypes: tuple[str, ...] = ()
         self._jit_request: bool | str = "auto"
-        self._jit_is_settled = False
+        self._compiles_exactly = False
 
     @classmethod
     def paper(
@@ -145,7 +148,13 @@ class FairContrastiveModel(KeepsWeights):
         return Networks(self.encoder, self.augmenter, self.projector, self.head)
 
     def build(self, input_shape: Nested) -> None:
-        building.build_networks(self.networks, input_shape, self._input_dtypes)
+        inputs = building.symbolic_inputs(input_shape, self._input_dtypes)
+        building.build_networks(self.networks, inputs)
+
+    def _build_by_call(self, shapes: Nested, dtypes: Iterable[str]) -> None:
+        """Keras exports only a model that was called."""
+        self._input_dtypes = tuple(dtypes)
+        self(building.symbolic_inputs(shapes, self._input_dtypes))
 
     def call(self, inputs: Nested, training: bool = False) -> Tensor:
         return ops.softmax(self.networks.logits(inputs, training))
@@ -205,9 +214,7 @@ class FairContrastiveModel(KeepsWeights):
                 mode on a CPU; and eager execution on PyTorch.
         """
         arguments.no_others("compile", others)
-        arguments.one_of("jit_compile", jit_compile, ("auto", True, False))
-        if run_eagerly and jit_compile is True:
-            raise arguments.refuse("jit_compile", "off with `run_eagerly`", True)
+        self._jit_request = arguments.jit_compile(jit_compile, run_eagerly, self)
         if isinstance(optimizer, keras.Optimizer) and optimizer is head_optimizer:
             raise ValueError("`optimizer` and `head_optimizer` must be two objects.")
         policies = (self.dtype_policy.name, self.encoder.dtype_policy.name)
@@ -226,7 +233,6 @@ class FairContrastiveModel(KeepsWeights):
             jit_compile=jit_compile,
             auto_scale_loss=False,
         )
-        self._jit_request, self._jit_is_settled = jit_compile, False
 
     def fit(
         self,
@@ -325,7 +331,9 @@ class FairContrastiveModel(KeepsWeights):
             if weights is not None:
                 ones *= ops.reshape(ops.cast(weights, logits.dtype), [-1])
             labeled = Labeled(x, y, ones)
-            top_k = self.top_k_share or (1.0 if self.top_k == "auto" else self.top_k)
+            top_k = self.top_k_share or (
+                self.top_k if isinstance(self.top_k, int) else 1.0
+            )
             logs = self._evaluation_logs.record(labeled, logits, top_k)
             return self._with_compiled_metrics(logs, labeled, logits)
 
@@ -363,9 +371,11 @@ class FairContrastiveModel(KeepsWeights):
 
     def algorithm(self) -> Algorithm:
         """The method, bound to this model's networks, optimizers and settings."""
+        encoder, head = self.optimizer.learners()
         return Algorithm(
             self.networks,
-            *self.optimizer.learners(),
+            encoder=encoder,
+            head=head,
             halted=self._training_logs.halted,
             temperature=self.temperature,
             head_steps=self.head_steps,
@@ -374,20 +384,28 @@ class FairContrastiveModel(KeepsWeights):
         )
 
     def prepare(self, x: Nested) -> None:
-        """Builds the model for inputs like `x`, and settles how it is compiled."""
+        """Builds the model for inputs like `x`, and checks that it can be trained."""
         if not self.built:
-            self._input_dtypes = tuple(part.dtype.name for part in tree.flatten(x))
-            self.build(tree.map_structure(lambda part: (None, *part.shape[1:]), x))
+            shapes = tree.map_structure(np.shape, x)
+            self._build_by_call(shapes, (part.dtype.name for part in tree.flatten(x)))
         if not self.encoder.trainable_weights:
             raise ValueError(
                 "The encoder has no trainable weight, so every score would be 0. "
                 "Unfreeze some of it, or put a trainable layer on top."
             )
-        if not self._jit_is_settled:
-            sample = sources.take_rows(x, slice(2))
-            self.jit_compile = building.choose_jit(self, self._jit_request, sample)
-            self._jit_is_settled = True
-            self.train_function = self.test_function = self.predict_function = None
+        if self.jit_compile and not self._compiles_exactly:
+            self._check_compilation(sources.take_rows(x, slice(2)))
+
+    def _check_compilation(self, x: Nested) -> None:
+        self._compiles_exactly = backend.compiles_exactly(self.networks.embed_views, x)
+        if self._compiles_exactly:
+            return
+        if self._jit_request != "auto":
+            raise ValueError(
+                "XLA gives wrong scores for max pooling inside a loop or a nested "
+                'tf.function. Pass jit_compile="auto" or False.'
+            )
+        self.jit_compile = False
 
     # The choice of k
 
@@ -459,8 +477,7 @@ class FairContrastiveModel(KeepsWeights):
         return config and {**config, "input_dtypes": list(self._input_dtypes)}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
-        self._input_dtypes = tuple(config["input_dtypes"])
-        self.build(config["input_shape"])
+        self._build_by_call(config["input_shape"], config["input_dtypes"])
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()
@@ -471,7 +488,7 @@ class FairContrastiveModel(KeepsWeights):
             **config,
             "optimizer": pair["encoder"],
             "head_optimizer": pair["head"],
-            "jit_compile": self._jit_request,  # What "auto" means depends on the device.
+            "jit_compile": self._jit_request,  # "auto" depends on the device.
             "auto_scale_loss": False,  # The saved optimizer has its scaler already.
         }
 

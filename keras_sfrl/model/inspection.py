@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 from keras import ops, tree
 
@@ -23,7 +22,7 @@ class _Embedder(KeepsWeights):
     """Lends Keras's `predict`, with all its kinds of input, to the encoder."""
 
     def __init__(self, networks: Networks) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False, name="embedder")
         self.encoder, self._features = networks.encoder, networks.features
 
     def call(self, inputs: Nested) -> Tensor:

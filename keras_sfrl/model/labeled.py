@@ -66,7 +66,8 @@ def _read_stream(source: Any, name: str) -> tuple[Nested, int]:
         if rows > MAX_STREAMED_ROWS or size > MAX_STREAMED_BYTES:
             raise ValueError(
                 f"`{name}` is read into memory, and may hold {MAX_STREAMED_ROWS:,} "
-                f"rows and {MAX_STREAMED_BYTES // 2**30} GiB. If it is endless: {advice}"
+                f"rows and {MAX_STREAMED_BYTES // 2**30} GiB. "
+                f"If it is endless: {advice}"
             )
     whole = tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
     return whole, max(map(sources.row_count, batches))

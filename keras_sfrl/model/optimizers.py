@@ -22,6 +22,8 @@ class OptimizerPair(keras.optimizers.Optimizer):
         weights: returns the weights of each, once the model is built.
     """
 
+    built: bool
+
     def __init__(
         self,
         encoder: keras.Optimizer,
@@ -86,8 +88,16 @@ class OptimizerPair(keras.optimizers.Optimizer):
         """Nothing: each of the two optimizers loads its own."""
 
     def get_config(self) -> dict[str, Any]:
-        serialize = keras.optimizers.serialize
-        return {"encoder": serialize(self.encoder), "head": serialize(self.head)}
+        return {"encoder": _serialize(self.encoder), "head": _serialize(self.head)}
+
+
+def _serialize(optimizer: keras.Optimizer) -> dict[str, Any]:
+    """On PyTorch, Keras would name a subclass that no other back end can run."""
+    config = keras.optimizers.serialize(optimizer)
+    for part in (config, config["config"].get("inner_optimizer", config)):
+        if ".backend.torch." in part["module"]:
+            part.update(module="keras.optimizers", registered_name=None)
+    return config
 
 
 def _identities(groups: tuple[Variables, Variables]) -> tuple[int, ...]:

@@ -102,7 +102,8 @@ class Pretrainer:
             stateful_metrics=["loss", "held_out_loss"],
         )
         start = best = backend.Snapshot(self._weights + self._optimizer_state)
-        best_loss, best_epoch, logs = math.inf, 0, {}
+        best_loss, best_epoch = math.inf, 0
+        logs: dict[str, float] = {}
         try:
             for epoch in range(epochs):
                 losses = []

@@ -1,0 +1,91 @@
+"""The package as a whole: its imports, its data and its recipe."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import only_on
+
+import keras_sfrl as sfrl
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_python(*arguments):
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT / "tests", capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_one_file_holds_all_private_imports():
+    sources = Path(sfrl.__file__).parent.rglob("*.py")
+    private = re.compile(r"keras\.src|jax\._src|tensorflow\.python")
+
+    users = [path.name for path in sources if private.search(path.read_text("utf-8"))]
+
+    assert users == ["keras_internals.py"]
+
+
+@only_on("jax", "torch")
+def test_training_needs_no_tensorflow():
+    printed = run_python(
+        "-c",
+        """
+import sys
+sys.modules["tensorflow"] = None
+from helpers import LABELED, UNLABELED, make_model
+print(make_model().fit(UNLABELED, LABELED, pretrain_epochs=1, verbose=0).history)
+""",
+    )
+
+    assert "contrastive_loss" in printed
+
+
+@only_on("jax", "torch")
+@pytest.mark.parametrize("order", ["keras_sfrl, tensorflow", "tensorflow, keras_sfrl"])
+def test_gpus_are_hidden_from_tensorflow_whichever_is_imported_first(order, tmp_path):
+    """A stand-in for TensorFlow records the call, as there may be no GPU to hide."""
+    (tmp_path / "tensorflow.py").write_text(
+        "class config:\n    def set_visible_devices(*arguments): print(arguments)"
+    )
+
+    printed = run_python(
+        "-c",
+        f"import keras, sys; sys.path.insert(0, {str(tmp_path)!r}); import {order}",
+    )
+
+    assert printed.strip() == "([], 'GPU')"
+
+
+def test_adult_is_whole_and_clean():
+    table = sfrl.datasets.load_adult()
+
+    assert table.shape == (48842, 15)
+    assert table.income.value_counts().to_dict() == {"<=50K": 37155, ">50K": 11687}
+    assert list(table.sex.cat.categories) == ["Female", "Male"]
+    assert table.workclass.isna().sum() == 2799
+
+
+@only_on("tensorflow")
+def test_the_adult_recipe_beats_the_majority_class_for_both_sexes():
+    printed = run_python(
+        ROOT / "recipes" / "adult.py", "--seed", "100", "--epochs", "1"
+    )
+
+    accuracy = dict(re.findall(r"^(All|Female|Male) +\d+ +([\d.]+)%", printed, re.M))
+    assert float(accuracy["All"]) > 82
+    assert float(accuracy["Female"]) > 90
+    assert float(accuracy["Male"]) > 77
+
+
+@only_on("tensorflow")
+def test_the_readme_example_runs():
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S
+    )
+
+    assert "worst_class_accuracy" in run_python("-c", example)
