@@ -159,6 +159,12 @@ class FairContrastiveModel(KeepsWeights):
     def call(self, inputs: Nested, training: bool = False) -> Tensor:
         return ops.softmax(self.networks.logits(inputs, training))
 
+    def compute_output_spec(
+        self, inputs: Nested, training: bool = False
+    ) -> keras.KerasTensor:
+        rows = tree.flatten(inputs)[0].shape[0]
+        return keras.KerasTensor((rows, self.num_classes), self.head.compute_dtype)
+
     def embed(
         self, x: Any, batch_size: int | None = None, verbose: int | Auto = 0
     ) -> np.ndarray:
@@ -327,13 +333,10 @@ class FairContrastiveModel(KeepsWeights):
             if y is None:
                 raise ValueError("Evaluation needs labels: pass `(x, y)` batches.")
             logits = self.networks.logits(x)
-            ones = ops.ones_like(logits[:, 0])
-            if weights is not None:
-                ones *= ops.reshape(ops.cast(weights, logits.dtype), [-1])
-            labeled = Labeled(x, y, ones)
-            top_k = self.top_k_share or (
-                self.top_k if isinstance(self.top_k, int) else 1.0
-            )
+            weights = ops.ones_like(logits[:, 0]) if weights is None else weights
+            labeled = Labeled(x, y, ops.reshape(ops.cast(weights, logits.dtype), [-1]))
+            before_fit = self.top_k if isinstance(self.top_k, int) else 1.0
+            top_k = self.top_k_share or before_fit
             logs = self._evaluation_logs.record(labeled, logits, top_k)
             return self._with_compiled_metrics(logs, labeled, logits)
 
