@@ -21,6 +21,11 @@ MODES = {
 }[BACKEND]
 
 
+def grouped(steps):
+    """`steps_per_execution`, which Keras 3.15 limits to 1 on PyTorch."""
+    return 1 if BACKEND == "torch" and keras.__version__.startswith("3.15") else steps
+
+
 def only_on(*backends):
     return pytest.mark.skipif(BACKEND not in backends, reason=f"only on {backends}")
 

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import (
     HELD_OUT,
@@ -96,6 +97,10 @@ BAD_FITS = {
     "takes no `sample_weight`": lambda: {"sample_weight": np.ones(40)},
     "takes no `y`": lambda: {"y": Y},
     "takes no `epoch`": lambda: {"epoch": 3},
+    "same columns in the same order": lambda: {
+        "unlabeled": pd.DataFrame(X).iloc[:, ::-1],
+        "labeled": (pd.DataFrame(X), Y),
+    },
     "not both": lambda: {"validation_data": HELD_OUT, "validation_split": 0.2},
     "on both sides": lambda: {"validation_split": 1.0},
     "need `validation_data`": lambda: {"validation_steps": 2},
@@ -201,9 +206,33 @@ def test_several_devices_are_refused(monkeypatch):
         model.fit(UNLABELED, LABELED)
 
 
-def test_a_bad_label_in_evaluation_is_an_error():
-    with pytest.raises(ValueError, match="labels from 0 to 1"):
-        make_model().evaluate(X, with_value(Y, 7, 2), verbose=0)
+@pytest.mark.parametrize("labels", [with_value(Y, 7, 2), Y * 0.9, np.eye(3)[Y]])
+def test_a_bad_label_in_evaluation_is_an_error(labels):
+    with pytest.raises(ValueError, match="labels"):
+        make_model().evaluate(X, labels, verbose=0)
+
+
+def test_scaling_in_the_augmenter_is_refused():
+    model = make_model(augmenter=layers.Rescaling(1 / 255))
+
+    with pytest.raises(ValueError, match="into the encoder"):
+        model.fit(UNLABELED, LABELED)
+
+
+@pytest.mark.parametrize("metric", [keras.metrics.AUC, keras.metrics.BinaryAccuracy])
+def test_a_metric_for_one_probability_says_what_it_gets(metric):
+    model = make_model(compile_with={"metrics": [metric()]})
+
+    with pytest.raises(ValueError, match="one probability per class"):
+        model.fit(UNLABELED, LABELED)
+
+
+def test_a_frozen_head_is_refused():
+    model = built(make_model())
+    model.head.trainable = False
+
+    with pytest.raises(ValueError, match="unfreeze it"):
+        model.fit(UNLABELED, LABELED)
 
 
 def test_automatic_k_needs_a_fit_and_some_rows():

@@ -85,9 +85,7 @@ def test_compiled_metrics_see_the_labeled_rows_and_their_weights():
     model = make_model(
         compile_with={
             "metrics": [keras.metrics.SparseCategoricalCrossentropy(name="mean_loss")],
-            "weighted_metrics": [
-                keras.metrics.SparseCategoricalAccuracy(name="weighted")
-            ],
+            "weighted_metrics": ["accuracy"],
         },
         top_k=1.0,
     )
@@ -97,7 +95,7 @@ def test_compiled_metrics_see_the_labeled_rows_and_their_weights():
 
     assert logs["mean_loss"] == pytest.approx(logs["top_k_loss"], rel=1e-5)
     recall = model.predict(x[y == 1], verbose=0).argmax(axis=1).mean()
-    assert logs["val_weighted"] == pytest.approx([recall])
+    assert logs["val_accuracy"] == pytest.approx([recall])
 
 
 def test_class_weight_multiplies_the_rows_losses():
@@ -309,3 +307,29 @@ def test_the_step_is_compiled_by_default():
 
     assert len(calls) < 16
     assert model.jit_compile or BACKEND == "tensorflow"
+
+
+def test_automatic_k_without_pretraining_judges_the_encoder_not_the_untrained_head():
+    model = built(make_model(top_k="auto"))
+    before = model.get_weights()
+
+    model.fit(UNLABELED, blobs(100, spread=0.2), epochs=0, **QUICK)
+
+    assert model.top_k_share == pretraining.SMALLEST_SHARE
+    assert_same(model.get_weights(), before)
+
+
+def test_a_later_fit_takes_up_a_new_labeled_batch_and_temperature():
+    still = {
+        name: keras.optimizers.SGD(0.0) for name in ("optimizer", "head_optimizer")
+    }
+    model = make_model(None, keras.layers.Identity(), still)
+    first = model.fit(UNLABELED, LABELED, labeled_batch_size=8, **QUICK).history
+    model.temperature = 0.1
+
+    second = model.fit(UNLABELED, LABELED, **QUICK).history
+
+    assert second["contrastive_loss"][0] < 0.9 * first["contrastive_loss"][0]
+    assert second["loss"] == pytest.approx(
+        model.evaluate(*LABELED, verbose=0)[:1], 1e-4
+    )

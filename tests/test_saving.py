@@ -16,6 +16,8 @@ from helpers import (
     QUICK,
     UNLABELED,
     assert_same,
+    built,
+    grouped,
     make_model,
     only_on,
     values,
@@ -125,7 +127,7 @@ def test_loaded_weights_bring_their_k_into_compiled_steps(tmp_path):
     source, target = make_model(top_k="auto"), make_model(top_k="auto")
     for model in (source, target):
         model.fit(UNLABELED, LABELED, validation_data=HELD_OUT, **QUICK)
-    source.fix_top_k_share(0.1)
+    source.progress.share = 0.1
     source.save_weights(tmp_path / "a.weights.h5")
     source.compile()
 
@@ -146,7 +148,9 @@ def test_loaded_weights_bring_their_k_into_compiled_steps(tmp_path):
 @pytest.mark.filterwarnings("error:Skipping variable loading")
 def test_settings_dict_inputs_and_a_loss_scaler_survive(tmp_path):
     keras.config.set_dtype_policy("mixed_float16")
-    model = dict_model(head_optimizer="rmsprop", metrics=["acc"], steps_per_execution=2)
+    model = dict_model(
+        head_optimizer="rmsprop", metrics=["acc"], steps_per_execution=grouped(2)
+    )
     x = as_dict(LABELED[0])
     model.fit(x, (x, LABELED[1]), epochs=6, **QUICK)
     model.save(tmp_path / "model.keras")
@@ -156,7 +160,7 @@ def test_settings_dict_inputs_and_a_loss_scaler_survive(tmp_path):
 
     assert_same(values(loaded.optimizer.variables), values(model.optimizer.variables))
     assert isinstance(loaded.optimizer.head, keras.optimizers.RMSprop)
-    assert loaded.steps_per_execution == 2
+    assert loaded.steps_per_execution == grouped(2)
     assert loaded.evaluate(x, LABELED[1], verbose=0) == model.evaluate(
         x, LABELED[1], verbose=0
     )
@@ -201,3 +205,35 @@ def test_an_exported_saved_model_predicts_the_same(tmp_path):
     loaded = tf.saved_model.load(tmp_path)
 
     assert_same([loaded.serve(UNLABELED)], [model.predict(UNLABELED, verbose=0)], 1e-6)
+
+
+def test_a_model_that_wraps_ours_loads(tmp_path):
+    model = make_model()
+    model.fit(UNLABELED, LABELED, **QUICK)
+    inputs = keras.Input((6,))
+    keras.Model(inputs, model(layers.Rescaling(2.0)(inputs))).save(tmp_path / "a.keras")
+
+    loaded = keras.saving.load_model(tmp_path / "a.keras")
+
+    assert_same(values([loaded(UNLABELED)]), values([model(2 * UNLABELED)]))
+
+
+def test_loading_weights_restores_optimizers_that_have_not_run(run, tmp_path):
+    run[0].save_weights(tmp_path / "a.weights.h5")
+    model = built(random_model())
+
+    model.load_weights(tmp_path / "a.weights.h5")
+
+    assert_same(values(model.optimizer.variables), values(run[0].optimizer.variables))
+
+
+def test_format_1_opens_whole():
+    model = keras.saving.load_model(TESTS / "saved" / "format_1.keras")
+    expected = json.loads((TESTS / "saved" / "format_1.json").read_text())
+
+    probabilities = model.predict(np.array(expected["x"]), verbose=0)
+    moments = sum(np.abs(slot).sum() for slot in values(model.optimizer.variables))
+
+    assert_same([probabilities], [expected["probabilities"]], 1e-5)
+    assert moments == pytest.approx(expected["optimizer_total"])
+    assert (model.top_k_share, model.progress.epochs) == (expected["top_k_share"], 2)

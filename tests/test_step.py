@@ -13,6 +13,7 @@ from helpers import (
     assert_same,
     built,
     differ,
+    grouped,
     make_model,
     values,
 )
@@ -199,7 +200,7 @@ def test_head_steps_and_schedules_advance_each_optimizer_by_itself():
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("steps_per_execution", [1, 4])
+@pytest.mark.parametrize("steps_per_execution", [1, grouped(4)])
 def test_a_nan_batch_stops_training_at_the_last_finite_weights(steps_per_execution):
     def fit(batches):
         keras.utils.set_random_seed(0)

@@ -14,6 +14,7 @@ from helpers import (
     assert_same,
     built,
     differ,
+    grouped,
     make_model,
     values,
 )
@@ -94,7 +95,10 @@ def trained_on_arrays():
     [*((kind, 1) for kind in SOURCES), ("tf.data", 2), ("unknown length", 2)],
 )
 def test_every_source_trains_as_arrays_do(kind, steps_per_execution):
-    source, model = SOURCES[kind], dict_model(steps_per_execution=steps_per_execution)
+    source, model = (
+        SOURCES[kind],
+        dict_model(steps_per_execution=grouped(steps_per_execution)),
+    )
 
     history = model.fit(
         source(as_dict(UNLABELED), 24),
@@ -113,7 +117,7 @@ def test_every_source_trains_as_arrays_do(kind, steps_per_execution):
 def test_a_tensor_dataset_and_a_data_frame_need_no_unwrapping():
     torch, pd = pytest.importorskip("torch"), pytest.importorskip("pandas")
     rows = torch.utils.data.TensorDataset(torch.tensor(UNLABELED))
-    frame = pd.DataFrame(LABELED[0]).astype({5: bool})
+    frame = pd.DataFrame(LABELED[0])
 
     loader = torch.utils.data.DataLoader(rows, 32)
     assert_finite(make_model().fit(loader, (frame, pd.Series(LABELED[1])), **QUICK))

@@ -109,7 +109,10 @@ def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
 
 
 def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
-    return keras_function
+    if model.steps_per_execution > 1:
+        return keras_function
+    # Keras 3.15 reads inside the graph, which runs part of a step as a stream ends.
+    return lambda batches: keras_function(iter([next(batches)]))
 
 
 def make_function(

@@ -37,7 +37,7 @@ class ContrastiveLoss:
         self._embeddings = embeddings
         self._temperature = temperature
 
-        similarity = self._scaled @ ops.transpose(embeddings)
+        similarity = ops.matmul(self._scaled, ops.transpose(embeddings))
         similarity = ops.where(index[:, None] == index, float("-inf"), similarity)
         largest = ops.stop_gradient(ops.max(similarity, axis=1, keepdims=True))
         self._exponentials = ops.exp(similarity - largest)
@@ -50,7 +50,7 @@ class ContrastiveLoss:
         return ops.take(rows, self._pair, axis=0)
 
     def _times_a(self, rows: Tensor) -> Tensor:
-        return self._exponentials @ rows / self._totals - self._of_pair(rows)
+        return ops.matmul(self._exponentials, rows) / self._totals - self._of_pair(rows)
 
     def along(self, tangents: Tensor) -> Tensor:
         """How fast each loss changes as the embeddings move along `tangents`."""
@@ -60,7 +60,9 @@ class ContrastiveLoss:
     def gradient(self, weights: Tensor) -> Tensor:
         """The gradient of `Σ weights_i l_i` by the embeddings."""
         weighted = weights[:, None] * self._scaled
-        as_negative = ops.transpose(self._exponentials) @ (weighted / self._totals)
+        as_negative = ops.matmul(
+            ops.transpose(self._exponentials), weighted / self._totals
+        )
         return weights[:, None] * self._pull + as_negative - self._of_pair(weighted)
 
 

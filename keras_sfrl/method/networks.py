@@ -18,7 +18,7 @@ class Labeled(NamedTuple):
     weights: Tensor
 
     def losses(self, logits: Tensor) -> Tensor:
-        return self.weights * cross_entropies(logits, self.y)
+        return ops.cast(self.weights, logits.dtype) * cross_entropies(logits, self.y)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,12 +15,12 @@ def refuse(name: str, rule: str, value: Any) -> ValueError:
     return ValueError(f"`{name}` must be {rule}. Received: {name}={value!r}")
 
 
-def whole_number(name: str, value: Any, least: int, *others: str | None) -> Any:
-    """`value` as an int of at least `least`, unless it is one of `others`."""
-    if (value is None or isinstance(value, str)) and value in others:
+def whole_number(name: str, value: Any, *, least: int, or_else: Sequence = ()) -> Any:
+    """`value` as an int of at least `least`, unless it is one of `or_else`."""
+    if (value is None or isinstance(value, str)) and value in or_else:
         return value
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        alternatives = "".join(f", or {other!r}" for other in others)
+        alternatives = "".join(f", or {other!r}" for other in or_else)
         raise refuse(name, f"a whole number of {least} or more{alternatives}", value)
     return int(value)
 

@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 
 import keras
-from keras import tree
+import numpy as np
+from keras import ops, tree
 
 from keras_sfrl._types import Nested
-from keras_sfrl.method.networks import Networks
+from keras_sfrl.method.networks import Labeled, Networks
+from keras_sfrl.model.sources import take_rows
 
 
-def symbolic_inputs(shapes: Nested, dtypes: Sequence[str]) -> Nested:
+def build_networks(networks: Networks, shapes: Nested, dtypes: Sequence[str]) -> None:
     """`dtypes` are those of the flattened inputs, if known."""
     remaining = iter(dtypes)
-    return tree.map_shape_structure(
+    inputs = tree.map_shape_structure(
         lambda shape: keras.KerasTensor(
             (None, *shape[1:]), next(remaining, keras.config.floatx())
         ),
         shapes,
     )
-
-
-def build_networks(networks: Networks, inputs: Nested) -> None:
     views = networks.augmenter(inputs, training=True)
     if len(tree.flatten(views)) != len(tree.flatten(inputs)):
         raise ValueError(
@@ -46,3 +45,35 @@ def _require_vectors(output: Nested, name: str) -> keras.KerasTensor:
     raise ValueError(
         f"The {name} must return one vector per example. {advice} Received: {received}"
     )
+
+
+def require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
+    """Labeled rows and predictions skip the augmenter, so it must not preprocess."""
+    with keras.StatelessScope():
+        views = augmenter(tree.map_structure(ops.convert_to_tensor, x), training=False)
+    for pair in zip(tree.flatten(x), tree.flatten(views), strict=True):
+        before, after = (
+            np.abs(ops.convert_to_numpy(p), dtype=float).max() for p in pair
+        )
+        if 0 < 10 * min(before, after) < max(before, after):
+            raise ValueError(
+                "The augmenter must keep the scale of its input, as only unlabeled "
+                "rows pass through it. Move any rescaling into the encoder. "
+                f"Received: values up to {before:.3g}, and views up to {after:.3g}"
+            )
+
+
+def build_metrics(model: keras.Model, labeled: Labeled) -> None:
+    """Keras would build them from a step's data, which it cannot read."""
+    # With as many rows as classes, a metric that cannot work might broadcast.
+    rows = np.arange(model.num_classes + 1) % len(labeled.y)
+    x, y, weights = tree.map_structure(ops.convert_to_tensor, take_rows(labeled, rows))
+    even_odds = ops.full((len(rows), model.num_classes), 1 / model.num_classes)
+    try:
+        model.compute_metrics(x, y, even_odds, weights)
+    except Exception as error:
+        raise ValueError(
+            "A compiled metric failed. Metrics get the labels as given and one "
+            "probability per class: use a `Sparse…` metric, or give one-hot labels."
+        ) from error
+    model.reset_metrics()

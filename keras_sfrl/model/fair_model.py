@@ -17,7 +17,8 @@ from keras_sfrl.method.networks import Labeled, Networks
 from keras_sfrl.method.step import Algorithm
 from keras_sfrl.model import arguments, building, sources
 from keras_sfrl.model.inspection import Inspector
-from keras_sfrl.model.keras_internals import KeepsWeights
+from keras_sfrl.model.keras_internals import KeepsWeights, mark_as_called
+from keras_sfrl.model.labeled import check_label_shape
 from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
 from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
 from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
@@ -51,7 +52,7 @@ class FairContrastiveModel(KeepsWeights):
         gradients: how scores are computed. "jvp" takes one tangent pass; "jacobian"
             forms every per-sample gradient, for the same result at far greater cost.
         seed: fixes the head's and the projector's initial weights, the order of rows,
-            and the draws of all random layers during `fit`.
+            and the draws of every layer that has a `SeedGenerator` during `fit`.
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
     """
 
@@ -75,15 +76,15 @@ class FairContrastiveModel(KeepsWeights):
     ) -> None:
         kwargs["autocast"] = False  # The encoder gets its inputs as in training.
         super().__init__(**kwargs)
-        self.num_classes = arguments.whole_number("num_classes", num_classes, 2)
+        self.num_classes = arguments.whole_number("num_classes", num_classes, least=2)
         self.top_k = arguments.top_k(top_k)
         self.temperature = arguments.positive_number("temperature", temperature)
-        self.head_steps = arguments.whole_number("head_steps", head_steps, 1)
+        self.head_steps = arguments.whole_number("head_steps", head_steps, least=1)
         self.weighting = arguments.one_of(
             "weighting", weighting, ("alignment", "uniform")
         )
         self.gradients = arguments.one_of("gradients", gradients, tuple(PASSES))
-        self.seed = arguments.whole_number("seed", seed, 0, None)
+        self.seed = arguments.whole_number("seed", seed, least=0, or_else=[None])
         self.whole_labeled_set = whole_labeled_set
 
         # Python's generator is the one that `keras.utils.set_random_seed` seeds.
@@ -107,6 +108,7 @@ class FairContrastiveModel(KeepsWeights):
         self._input_dtypes: tuple[str, ...] = ()
         self._jit_request: bool | str = "auto"
         self._compiles_exactly = False
+        self._traced_constants: tuple = ()
 
     @classmethod
     def paper(
@@ -148,13 +150,12 @@ class FairContrastiveModel(KeepsWeights):
         return Networks(self.encoder, self.augmenter, self.projector, self.head)
 
     def build(self, input_shape: Nested) -> None:
-        inputs = building.symbolic_inputs(input_shape, self._input_dtypes)
-        building.build_networks(self.networks, inputs)
+        building.build_networks(self.networks, input_shape, self._input_dtypes)
 
-    def _build_by_call(self, shapes: Nested, dtypes: Iterable[str]) -> None:
-        """Keras exports only a model that was called."""
+    def _build_for(self, shapes: Nested, dtypes: Iterable[str]) -> None:
         self._input_dtypes = tuple(dtypes)
-        self(building.symbolic_inputs(shapes, self._input_dtypes))
+        self.build(shapes)
+        mark_as_called(self)
 
     def call(self, inputs: Nested, training: bool = False) -> Tensor:
         return ops.softmax(self.networks.logits(inputs, training))
@@ -303,6 +304,7 @@ class FairContrastiveModel(KeepsWeights):
             validation_batch_size=validation_batch_size,
         )
         run = Run(self, data, pretrain_epochs, verbose)
+        run.prepare_model()
         if isinstance(callbacks, keras.callbacks.CallbackList):
             callbacks = callbacks.callbacks
         with data.own_errors():
@@ -332,6 +334,7 @@ class FairContrastiveModel(KeepsWeights):
             x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
             if y is None:
                 raise ValueError("Evaluation needs labels: pass `(x, y)` batches.")
+            check_label_shape(tuple(y.shape), self.num_classes, "y")
             logits = self.networks.logits(x)
             weights = ops.ones_like(logits[:, 0]) if weights is None else weights
             labeled = Labeled(x, y, ops.reshape(ops.cast(weights, logits.dtype), [-1]))
@@ -349,15 +352,20 @@ class FairContrastiveModel(KeepsWeights):
             labeled.x, labeled.y, ops.softmax(logits), labeled.weights
         )
         # Callbacks watch "val_loss" by default, so it must be the method's objective.
-        return {**compiled, **logs, "loss": logs["top_k_loss"]}
+        return {**logs, **compiled, "loss": logs["top_k_loss"]}
+
+    def get_metrics_result(self) -> dict[str, Tensor]:
+        """The compiled metrics. Keras's tracker of the loss is unused, and reads 0."""
+        results = super().get_metrics_result()
+        return {name: value for name, value in results.items() if name != "loss"}
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. `loss` is the top-k loss of all rows, at training's share."""
         results = super().evaluate(*args, **kwargs)
         if math.isnan(results["loss"] if isinstance(results, dict) else results[0]):
             raise ValueError(
-                "The evaluation loss is NaN. Inputs must be finite, and labels from 0 "
-                f"to {self.num_classes - 1}."
+                "The evaluation loss is NaN. Inputs must be finite, and labels whole "
+                f"numbers from 0 to {self.num_classes - 1}."
             )
         return results
 
@@ -390,12 +398,14 @@ class FairContrastiveModel(KeepsWeights):
         """Builds the model for inputs like `x`, and checks that it can be trained."""
         if not self.built:
             shapes = tree.map_structure(np.shape, x)
-            self._build_by_call(shapes, (part.dtype.name for part in tree.flatten(x)))
+            self._build_for(shapes, (part.dtype.name for part in tree.flatten(x)))
         if not self.encoder.trainable_weights:
             raise ValueError(
                 "The encoder has no trainable weight, so every score would be 0. "
                 "Unfreeze some of it, or put a trainable layer on top."
             )
+        if not self.head.trainable:
+            raise ValueError("The method trains the head at every step: unfreeze it.")
         if self.jit_compile and not self._compiles_exactly:
             self._check_compilation(sources.take_rows(x, slice(2)))
 
@@ -432,15 +442,14 @@ class FairContrastiveModel(KeepsWeights):
             )
         return max(1, round(self.top_k_share * labeled_rows))
 
-    def _retrace_if_k_changed(self, old_share: float | None) -> None:
-        """Compiled steps hold k as a constant."""
-        if self.compiled and self.top_k_share != old_share:
+    def retrace_if_changed(self, labeled_rows: int | None = None) -> None:
+        """Compiled steps hold k, the labeled batch size and the settings fixed."""
+        settings = [getattr(self, name) for name in _SETTINGS]
+        constants = (labeled_rows, self.top_k_share, *settings)
+        if self.compiled and constants != self._traced_constants:
+            self._traced_constants = constants
             self.make_train_function(force=True)
             self.make_test_function(force=True)
-
-    def fix_top_k_share(self, share: float) -> None:
-        old_share, self.progress.share = self.top_k_share, share
-        self._retrace_if_k_changed(old_share)
 
     # Saving
 
@@ -448,9 +457,10 @@ class FairContrastiveModel(KeepsWeights):
         self.progress.save(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        old_share = self.top_k_share
+        if self.compiled and not self.optimizer.built:
+            self.optimizer.build()  # Or Keras would skip the optimizers' state.
         self.progress.load(self, store)
-        self._retrace_if_k_changed(old_share)
+        self.retrace_if_changed()
 
     def get_config(self) -> dict[str, Any]:
         layers = {name: getattr(self, name) for name in _LAYERS}
@@ -480,7 +490,7 @@ class FairContrastiveModel(KeepsWeights):
         return config and {**config, "input_dtypes": list(self._input_dtypes)}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
-        self._build_by_call(config["input_shape"], config["input_dtypes"])
+        self._build_for(config["input_shape"], config["input_dtypes"])
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()

@@ -28,6 +28,11 @@ class KeepsWeights(keras.Model):
         pass
 
 
+def mark_as_called(model: keras.Model) -> None:
+    """Keras exports only a model that was called, and `fit` calls just its layers."""
+    model._called = True
+
+
 def layers_without_jit(model: keras.Model) -> list[str]:
     return [layer.name for layer in model._flatten_layers() if not layer.supports_jit]
 

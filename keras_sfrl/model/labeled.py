@@ -73,14 +73,17 @@ def _read_stream(source: Any, name: str) -> tuple[Nested, int]:
     return whole, max(map(sources.row_count, batches))
 
 
-def _check_labels(y: Nested, num_classes: int, name: str) -> None:
-    shape = getattr(y, "shape", None)
+def check_label_shape(shape: tuple | None, num_classes: int, name: str) -> None:
     if shape is None or shape[1:] not in ((), (1,), (num_classes,)):
         raise ValueError(
             f"The labels in `{name}` must be one array, of shape (rows,), (rows, 1) "
-            f"or, one-hot, (rows, {num_classes}). Received: {shape or type(y).__name__}"
+            f"or, one-hot, (rows, {num_classes}). Received: {shape or 'several arrays'}"
         )
-    if shape[1:] == (num_classes,):
+
+
+def _check_labels(y: Nested, num_classes: int, name: str) -> None:
+    check_label_shape(getattr(y, "shape", None), num_classes, name)
+    if y.shape[1:] == (num_classes,):
         rule = "one-hot"
         valid = np.isin(y, (0, 1)).all(axis=1) & (y.sum(axis=1) == 1)
     else:

@@ -112,10 +112,14 @@ class EvaluationLogs(MetricsList):
     def record(self, labeled: Labeled, logits: Tensor, top_k: int | float) -> dict:
         """Adds a batch, and returns the logs so far. A bad label makes the loss NaN."""
         top_k_loss, accuracy, worst_class = self.metrics
-        given = class_indices(labeled.y)
-        classes = ops.clip(given, 0, logits.shape[1] - 1)
+        classes = ops.clip(class_indices(labeled.y), 0, logits.shape[1] - 1)
+        given = ops.cast(labeled.y, "float32")
+        if len(given.shape) == 2 and given.shape[1] > 1:
+            is_valid = (ops.max(given, axis=1) == 1) & (ops.sum(given, axis=1) == 1)
+        else:
+            is_valid = ops.reshape(given, [-1]) == ops.cast(classes, "float32")
         top_k_loss.update_state(
-            ops.where(classes == given, labeled.losses(logits), float("nan"))
+            ops.where(is_valid, labeled.losses(logits), float("nan"))
         )
         accuracy.update_state(classes, logits)
         worst_class.update_state(classes, logits)

@@ -57,22 +57,21 @@ class OptimizerPair(keras.optimizers.Optimizer):
         self.encoder.learning_rate = value
 
     def build(self, variables: Variables | None = None) -> None:
-        if self.built:
-            return
         groups = self._current_weights()
-        for optimizer, weights in zip(self.optimizers, groups, strict=True):
-            if not optimizer.built:
-                optimizer.build(weights)
-        self._built_for = _identities(groups)
-        self.built = True
-
-    def learners(self) -> tuple[Learner, Learner]:
-        encoder_weights, head_weights = groups = self._current_weights()
-        if _identities(groups) != self._built_for:
+        identities = tuple(id(weight) for group in groups for weight in group)
+        if not self.built:
+            for optimizer, weights in zip(self.optimizers, groups, strict=True):
+                if not optimizer.built:
+                    optimizer.build(weights)
+            self._built_for, self.built = identities, True
+        elif identities != self._built_for:
             raise ValueError(
                 "Layers were frozen or unfrozen since the optimizers were built. "
                 "Call `compile()` again, with new optimizers."
             )
+
+    def learners(self) -> tuple[Learner, Learner]:
+        encoder_weights, head_weights = self._current_weights()
         return Learner(self.encoder, encoder_weights), Learner(self.head, head_weights)
 
     def finalize_variable_values(self, variables: Variables) -> None:
@@ -98,10 +97,6 @@ def _serialize(optimizer: keras.Optimizer) -> dict[str, Any]:
         if ".backend.torch." in part["module"]:
             part.update(module="keras.optimizers", registered_name=None)
     return config
-
-
-def _identities(groups: tuple[Variables, Variables]) -> tuple[int, ...]:
-    return tuple(id(weight) for group in groups for weight in group)
 
 
 def resolve_optimizer(

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -46,6 +47,17 @@ def safe_share(error: float, rows: int, num_classes: int) -> float:
     return min(1.0, max(SMALLEST_SHARE, MARGIN_OVER_COLLAPSE * collapse))
 
 
+def _error(logits: np.ndarray, labeled: Labeled) -> float:
+    is_wrong = logits.argmax(axis=1) != classes_of(labeled)
+    return float(np.average(is_wrong, weights=labeled.weights))
+
+
+class _Outputs(NamedTuple):
+    features: np.ndarray
+    logits: np.ndarray
+    losses: np.ndarray
+
+
 class Pretrainer:
     """Trains encoder and head on the mean loss, and leaves the optimizers as new."""
 
@@ -62,27 +74,38 @@ class Pretrainer:
                 return algorithm.pretraining_step(labeled)
 
         def judge(labeled: Labeled) -> tuple:
-            logits = algorithm.networks.logits(labeled.x)
-            return labeled.losses(logits), ops.argmax(logits, axis=1)
+            features = algorithm.networks.features(labeled.x)
+            logits = algorithm.networks.head(features)
+            return features, logits, labeled.losses(logits)
 
         state = [*model.variables, *self._optimizer_state, algorithm.halted]
         self._step: Callable = backend.make_function(model, step, state)
         self._judge: Callable = backend.make_function(model, judge, model.variables)
 
-    def measure(self, labeled: Labeled) -> tuple[float, float]:
-        """The mean loss and the error rate, both with the rows' weights."""
+    def _outputs(self, labeled: Labeled) -> _Outputs:
         rows = len(labeled.y)
         batches = endless_batches(labeled, min(rows, self._batch_size), None)
         count = math.ceil(rows / self._batch_size)
         results = [self._judge(batch) for batch in itertools.islice(batches, count)]
-        losses, predicted = (
+        return _Outputs._make(
             np.concatenate([ops.convert_to_numpy(part) for part in parts])[:rows]
             for parts in zip(*results, strict=True)
         )
-        is_wrong = predicted != classes_of(labeled)
-        return float(losses.mean()), float(
-            np.average(is_wrong, weights=labeled.weights)
-        )
+
+    def error(self, unseen: Labeled) -> float:
+        return _error(self._outputs(unseen).logits, unseen)
+
+    def probe_error(self, seen: Labeled, unseen: Labeled) -> float:
+        """The error of a ridge classifier on the features, for an untrained head."""
+        features, others = self._outputs(seen).features, self._outputs(unseen)
+        targets = np.eye(others.logits.shape[1])[classes_of(seen)]
+        center, prior = (np.average(a, 0, seen.weights) for a in (features, targets))
+        features = (features - center).astype(float)
+        weighted = features.T * seen.weights
+        gram = weighted @ features
+        ridge = (0.1 * np.trace(gram) / len(gram) + 1e-12) * np.eye(len(gram))
+        slopes = np.linalg.solve(gram + ridge, weighted @ (targets - prior))
+        return _error((others.features - center) @ slopes + prior, unseen)
 
     def train(
         self,
@@ -114,7 +137,9 @@ class Pretrainer:
                     progress.update(step + 1, list(logs.items()), finalize=False)
                 logs["loss"] = float(np.mean(losses))
                 if stop_on is not None:
-                    logs["held_out_loss"] = loss = self.measure(stop_on)[0]
+                    logs["held_out_loss"] = loss = float(
+                        self._outputs(stop_on).losses.mean()
+                    )
                     if loss < best_loss * 0.999:
                         best = backend.Snapshot(self._weights)
                         best_loss, best_epoch = loss, epoch

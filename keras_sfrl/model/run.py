@@ -4,10 +4,9 @@ import math
 from typing import TYPE_CHECKING
 
 import keras
-from keras import ops, tree
 
 from keras_sfrl.backends import backend
-from keras_sfrl.model import arguments, pretraining, sources
+from keras_sfrl.model import arguments, building, pretraining, sources
 from keras_sfrl.model.progress import PRETRAINING
 from keras_sfrl.model.training_data import TrainingData
 
@@ -31,7 +30,7 @@ class Run(keras.callbacks.Callback):
         self._fair_model, self._data, self._epoch = model, data, 0
         self._verbose = 1 if isinstance(verbose, str) else verbose
         self._pretrain_epochs = arguments.whole_number(
-            "pretrain_epochs", pretrain_epochs, 0, "auto"
+            "pretrain_epochs", pretrain_epochs, least=0, or_else=["auto"]
         )
         if keras.distribution.distribution() is not None or backend.is_distributed():
             raise NotImplementedError(
@@ -39,21 +38,17 @@ class Run(keras.callbacks.Callback):
                 "negatives, top k and weights per device, which is another method."
             )
         if isinstance(model.top_k, int):
-            model.top_k_rows(data.labeled_batch_size)
-        self._build()
+            model.top_k_rows(data.labeled_batch_size)  # Raises now, if it is too large.
 
-    def _build(self) -> None:
-        """Keras would build from a step's data, which it cannot read."""
-        model = self._fair_model
-        model.prepare(self._data.labeled.x)
+    def prepare_model(self) -> None:
+        """Builds all state before Keras starts, which cannot read a step's data."""
+        model, labeled = self._fair_model, self._data.labeled
+        model.prepare(labeled.x)
+        if not model.progress.pretrained:
+            sample = sources.take_rows(labeled.x, slice(32))
+            building.require_same_scale(model.augmenter, sample)
         model.optimizer.build()
-        model.optimizer.learners()
-        x, y, weights = tree.map_structure(
-            ops.convert_to_tensor, sources.take_rows(self._data.labeled, slice(2))
-        )
-        even_odds = ops.full((2, model.num_classes), 1 / model.num_classes)
-        model.compute_metrics(x, y, even_odds, weights)
-        model.reset_metrics()
+        building.build_metrics(model, labeled)
 
     def on_train_begin(self, logs: dict | None = None) -> None:
         model, size = self._fair_model, self._data.labeled_batch_size
@@ -66,7 +61,8 @@ class Run(keras.callbacks.Callback):
             self._say("Pre-training is already done")
         k = model.top_k_rows(size)
         if model.top_k != "auto":
-            model.fix_top_k_share(k / size)
+            model.progress.share = k / size
+        model.retrace_if_changed(size)
         self._say(f"The top-k loss takes the hardest {k} of {size} labeled rows a step")
 
     def _pretrain(self) -> None:
@@ -74,7 +70,7 @@ class Run(keras.callbacks.Callback):
         chooses_k, stops_early = model.top_k == "auto", epochs == "auto"
         rng = model.progress.rng(PRETRAINING)
         trained = unseen = self._data.labeled
-        if stops_early or (chooses_k and epochs):
+        if stops_early or chooses_k:
             trained, unseen = pretraining.hold_out(trained, rng)
 
         trainer = pretraining.Pretrainer(
@@ -86,10 +82,15 @@ class Run(keras.callbacks.Callback):
             stop_on = unseen if stops_early else None
             trainer.train(trained, limit, stop_on, rng, self._verbose)
         if chooses_k:
-            error, rows = trainer.measure(unseen)[1], len(unseen.y)
+            error = (
+                trainer.error(unseen)
+                if epochs
+                else trainer.probe_error(trained, unseen)
+            )
+            rows = len(unseen.y)
             self._say(f"The error on {rows} labeled rows not trained on is {error:.1%}")
-            model.fix_top_k_share(
-                pretraining.safe_share(error, rows, model.num_classes)
+            model.progress.share = pretraining.safe_share(
+                error, rows, model.num_classes
             )
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:

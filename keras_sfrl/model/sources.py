@@ -23,12 +23,11 @@ def as_arrays(data: Nested, name: str) -> Nested:
     def convert(value: Any) -> np.ndarray:
         is_torch = hasattr(value, "detach")
         array = np.asarray(value.detach().cpu() if is_torch else value)
-        if array.dtype == object and hasattr(value, "columns"):
-            array = _frame_of_numbers(value, name)
         if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
             raise ValueError(
-                f"`{name}` must hold dense arrays of numbers: encode text and dates "
-                f"first. Received: {type(value).__name__} of dtype {array.dtype}"
+                f"`{name}` must hold dense arrays of numbers: encode text and dates, "
+                'and cast a mixed table with `.astype("float32")`. '
+                f"Received: {type(value).__name__} of dtype {array.dtype}"
             )
         if array.ndim == 0:
             raise ValueError(
@@ -47,12 +46,15 @@ def as_arrays(data: Nested, name: str) -> Nested:
     return arrays
 
 
-def _frame_of_numbers(frame: Any, name: str) -> np.ndarray:
-    """Booleans beside numbers, as `get_dummies` leaves them, have no common dtype."""
-    others = [column for column, t in frame.dtypes.items() if t.kind not in "biuf"]
-    if others:
-        raise ValueError(f"`{name}` must hold numbers: encode the columns {others}.")
-    return frame.to_numpy(keras.config.floatx(), na_value=np.nan)
+def require_same_columns(*tables: Any) -> None:
+    """Frames become arrays, so their columns are matched by position."""
+    names = [list(table.columns) for table in tables if hasattr(table, "columns")]
+    for other in names[1:]:
+        if other != names[0]:
+            raise ValueError(
+                "All data frames must have the same columns in the same order. "
+                f"Received: {names[0]} and {other}"
+            )
 
 
 def row_count(arrays: Nested) -> int:

@@ -63,11 +63,22 @@ class TrainingData:
         validation_steps: int | None,
         validation_batch_size: int | None,
     ) -> None:
-        arguments.whole_number("batch_size", batch_size, 1, None)
-        arguments.whole_number("labeled_batch_size", labeled_batch_size, 1, "auto")
-        arguments.whole_number("steps_per_epoch", steps_per_epoch, 1, None)
+        arguments.whole_number("batch_size", batch_size, least=1, or_else=[None])
+        arguments.whole_number(
+            "labeled_batch_size", labeled_batch_size, least=1, or_else=["auto"]
+        )
+        arguments.whole_number(
+            "steps_per_epoch", steps_per_epoch, least=1, or_else=[None]
+        )
         arguments.one_of("shuffle", shuffle, (None, True, False))
         self._model, self._shuffle = model, shuffle is not False
+
+        pairs = (
+            pair
+            for pair in (labeled, validation_data)
+            if isinstance(pair, tuple | list)
+        )
+        sources.require_same_columns(unlabeled, *(pair[0] for pair in pairs if pair))
 
         self.labeled, streamed_size = read_labeled(labeled, model.num_classes)
         if validation_split:
