@@ -12,6 +12,7 @@ import keras_sfrl as sfrl
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--epochs", type=int, default=5)
+parser.add_argument("--steps", type=int, help="per epoch; by default, one pass")
 parser.add_argument("--gradients", choices=["jvp", "jacobian"], default="jvp")
 args = parser.parse_args()
 keras.utils.set_random_seed(args.seed)
@@ -45,15 +46,12 @@ model.fit(
     from_rows(x[unlabeled]).shuffle(len(unlabeled)).batch(256, drop_remainder=True),
     labeled=from_rows((x[labeled], y[labeled])).batch(512),
     epochs=args.epochs,
+    steps_per_epoch=args.steps,
 )
 
 predicted = model.predict(x[test], batch_size=4096, verbose=0).argmax(axis=1)
-sex, correct = table.sex.to_numpy()[test], predicted == y[test]
+results = table.iloc[test].assign(correct=predicted == y[test])
 print(f"\n{'test rows':<10}{'size':>6}{'accuracy':>10}{'recall of >50K':>16}")
-for name, rows in {
-    "All": sex == sex,
-    "Female": sex == "Female",
-    "Male": sex == "Male",
-}.items():
-    recall = correct[rows & (y[test] == 1)].mean()
-    print(f"{name:<10}{rows.sum():>6}{correct[rows].mean():>10.1%}{recall:>16.1%}")
+for name, rows in [("All", results), *results.groupby("sex", observed=True)]:
+    recall = rows.correct[rows.income == ">50K"].mean()
+    print(f"{name:<10}{len(rows):>6}{rows.correct.mean():>10.1%}{recall:>16.1%}")
