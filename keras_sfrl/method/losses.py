@@ -34,8 +34,6 @@ class ContrastiveLoss:
         index = ops.arange(view_count)
         self._pair = (index + view_count // 2) % view_count
         self._scaled = embeddings / temperature
-        self._embeddings = embeddings
-        self._temperature = temperature
 
         similarity = ops.matmul(self._scaled, ops.transpose(embeddings))
         similarity = ops.where(index[:, None] == index, float("-inf"), similarity)
