@@ -29,8 +29,6 @@ import importlib
 
 import keras
 
-from keras_sfrl.backends.tf_data import keep_tf_data_off_gpus
-
 _SUPPORTED = ("tensorflow", "jax", "torch")
 _active = keras.backend.backend()
 if _active not in _SUPPORTED:
@@ -38,7 +36,5 @@ if _active not in _SUPPORTED:
         f"keras-sfrl runs on the Keras back ends {_SUPPORTED}. "
         f"Received: KERAS_BACKEND={_active}"
     )
-if _active != "tensorflow":
-    keep_tf_data_off_gpus()
 
 backend = importlib.import_module(f"{__name__}.{_active}")

@@ -84,14 +84,15 @@ class Algorithm:
         before.restore_if(halted | has_no_negatives, self.state)
         return report
 
-    def pretraining_step(self, labeled: Labeled) -> Tensor:
-        """Trains encoder and head on the mean loss. Returns it, or NaN if halted."""
+    def pretraining_step(self, labeled: Labeled, k: int) -> Tensor:
+        """Trains encoder and head on the top-k loss. Returns it, or NaN if halted."""
         networks, head_count = self.networks, len(self.head.weights)
         before = backend.Snapshot(self.state)
 
         def losses() -> tuple[Tensor, Tensor]:
             logits = networks.logits(labeled.x, training=True)
-            return ops.mean(labeled.losses(logits)), networks.penalty(networks.encoder)
+            loss = top_k_loss(labeled.losses(logits), k)
+            return loss, networks.penalty(networks.encoder)
 
         passed = backend.Derivatives(losses, self.head.weights + self.encoder.weights)
         scale = self.encoder.loss_scale

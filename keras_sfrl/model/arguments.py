@@ -31,6 +31,12 @@ def positive_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def share(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise refuse(name, "a number from 0 to 1", value)
+    return float(value)
+
+
 def one_of(name: str, value: Any, choices: tuple) -> Any:
     if value not in choices:
         raise refuse(name, f"one of {choices}", value)

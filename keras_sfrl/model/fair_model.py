@@ -474,11 +474,7 @@ class FairContrastiveModel(KeepsWeights):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = dict(config)
-        if (version := config.pop("format_version")) > FORMAT_VERSION:
-            raise ValueError(
-                f"This model has format version {version}, and this release reads up "
-                f"to {FORMAT_VERSION}. Upgrade keras-sfrl."
-            )
+        require_known_format(config.pop("format_version"))
         for name in _LAYERS:
             config[name] = keras.saving.deserialize_keras_object(
                 config[name], custom_objects
@@ -509,6 +505,14 @@ class FairContrastiveModel(KeepsWeights):
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.built:
             self.optimizer.build()
+
+
+def require_known_format(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This model has format version {version}, and this release reads up "
+            f"to {FORMAT_VERSION}. Upgrade keras-sfrl."
+        )
 
 
 _LAYERS = ("encoder", "augmenter", "projector")

@@ -74,18 +74,9 @@ class EpochAdapter(DataAdapter):
         return self.get_numpy_iterator()
 
     def get_tf_dataset(self) -> Any:
-        import tensorflow as tf
+        from keras_sfrl.backends.tensorflow_data import dataset_of
 
-        signature = tree.map_structure(
-            lambda part: tf.TensorSpec(part.shape, part.dtype), self._spec
-        )
-        dataset = tf.data.Dataset.from_generator(
-            self.get_numpy_iterator, output_signature=signature
-        )
-        options = tf.data.Options()
-        # A warm start would advance the iterators that Keras throws away.
-        options.experimental_warm_start = False
-        return dataset.prefetch(2).with_options(options)
+        return dataset_of(self.get_numpy_iterator, self._spec)
 
     def get_torch_dataloader(self) -> Iterator:
         for batch in self.get_numpy_iterator():

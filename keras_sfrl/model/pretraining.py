@@ -59,11 +59,23 @@ class _Outputs(NamedTuple):
 
 
 class Pretrainer:
-    """Trains encoder and head on the mean loss, and leaves the optimizers as new."""
+    """Trains encoder and head on labeled rows, and leaves the optimizers as new.
+
+    Args:
+        share: the loss is the mean over this share of the rows, the hardest ones.
+        augment: whether to train on views of the rows.
+    """
 
     def __init__(
-        self, model: keras.Model, algorithm: Algorithm, batch_size: int
+        self,
+        model: keras.Model,
+        algorithm: Algorithm,
+        batch_size: int,
+        *,
+        share: float = 1.0,
+        augment: bool = False,
     ) -> None:
+        self._share = share
         self._weights = model.weights
         self._optimizer_state = model.optimizer.variables
         self._projector_weights = algorithm.networks.projector_weights
@@ -71,7 +83,10 @@ class Pretrainer:
 
         def step(labeled: Labeled) -> float:
             with backend.framework_random_state(model.seed_generator):
-                return algorithm.pretraining_step(labeled)
+                if augment:
+                    views = algorithm.networks.augmenter(labeled.x, training=True)
+                    labeled = labeled._replace(x=views)
+                return algorithm.pretraining_step(labeled, self._k(labeled.y.shape[0]))
 
         def judge(labeled: Labeled) -> tuple:
             features = algorithm.networks.features(labeled.x)
@@ -81,6 +96,13 @@ class Pretrainer:
         state = [*model.variables, *self._optimizer_state, algorithm.halted]
         self._step: Callable = backend.make_function(model, step, state)
         self._judge: Callable = backend.make_function(model, judge, model.variables)
+
+    def _k(self, rows: int) -> int:
+        return max(1, round(self._share * rows))
+
+    def _loss(self, labeled: Labeled) -> float:
+        losses = np.sort(self._outputs(labeled).losses)
+        return float(losses[-self._k(len(losses)) :].mean())
 
     def _outputs(self, labeled: Labeled) -> _Outputs:
         rows = len(labeled.y)
@@ -137,9 +159,7 @@ class Pretrainer:
                     progress.update(step + 1, list(logs.items()), finalize=False)
                 logs["loss"] = float(np.mean(losses))
                 if stop_on is not None:
-                    logs["held_out_loss"] = loss = float(
-                        self._outputs(stop_on).losses.mean()
-                    )
+                    logs["held_out_loss"] = loss = self._loss(stop_on)
                     if loss < best_loss * 0.999:
                         best = backend.Snapshot(self._weights)
                         best_loss, best_epoch = loss, epoch

@@ -1,0 +1,5 @@
+import sys
+
+from keras_sfrl.cli.main import main
+
+sys.exit(main())

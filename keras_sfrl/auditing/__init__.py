@@ -1,0 +1,1 @@
+"""Who a classifier serves worst, and how sure that is. Free of Keras."""

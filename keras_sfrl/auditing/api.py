@@ -1,0 +1,129 @@
+"""`audit`: checks any classifier's predictions, and counts them."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_sfrl.auditing.counts import Counts
+from keras_sfrl.auditing.groups import intersect, sensitive_columns
+from keras_sfrl.auditing.result import Audit
+from keras_sfrl.auditing.scores import Scored
+from keras_sfrl.frames.cells import Levels
+from keras_sfrl.frames.classes import class_codes, positive_index, read_classes
+from keras_sfrl.frames.columns import as_names, as_series, require_paired
+
+
+def audit(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any,
+    scores: Any = None,
+    positive: Any = None,
+    classes: Collection | None = None,
+    model_inputs: Sequence[str] = (),
+) -> Audit:
+    """Measures how well a classifier serves each group, with 95% intervals.
+
+    Rows pair up by position. Use rows that the classifier was not trained on.
+
+    Args:
+        y_true: the labels, of any type. A row with none counts only towards selection
+            rates. None if no row has one.
+        y_pred: the predicted classes.
+        sensitive_features: one column or several, whose intersections are the groups.
+            A missing value is a group of its own.
+        scores: the positive class's score for each row, or a column of scores for each
+            class. They add AUC and, if they are probabilities, calibration.
+        positive: the class whose rates are shown. By default the last of two classes
+            in sorted order; of more, every class's rates are shown.
+        classes: all classes, in the order of the columns of `scores`. By default,
+            those that occur, sorted.
+        model_inputs: the names of the columns that the classifier read, so that the
+            audit can say if a sensitive one is among them.
+
+    >>> result = audit([0, 1, 1, 0], [0, 1, 0, 0], sensitive_features=list("aabb"))
+    >>> result.by_group.accuracy.tolist()
+    [1.0, 0.5]
+    """
+    y_pred, sensitive = (
+        as_series(y_pred, "y_pred"),
+        sensitive_columns(sensitive_features),
+    )
+    given = {"y_pred": y_pred} | {f"sensitive {k}": v for k, v in sensitive.items()}
+    if y_true is not None:
+        given["y_true"] = as_series(y_true, "y_true")
+    require_paired(**given, **({} if scores is None else {"scores": scores}))
+    if len(y_pred) == 0:
+        raise ValueError("An audit needs at least one row.")
+
+    truths = read_classes(given.get("y_true", y_pred.iloc[:0]), "`y_true`")
+    predictions = _read_predictions(y_pred, truths)
+    if classes is None:
+        classes = _classes(truths, predictions, positive)
+    classes = list(pd.Series(list(classes), dtype=object))
+    true = np.full(len(y_pred), -1)
+    if y_true is not None:
+        true = class_codes(truths, classes, "The labels")
+    predicted = class_codes(predictions, classes, "The predictions")
+
+    group, groups = intersect(sensitive)
+    place = positive_index(classes, positive) if len(classes) > 1 else 0
+    counts = Counts.tally(group, true, predicted, groups, classes, place)
+    scored = None
+    if scores is not None:
+        scores, scored_classes = _read_scores(scores, counts)
+        if (known := true >= 0).any():
+            scored = Scored(group[known], true[known], scores[known], scored_classes)
+    inputs = {name.lower() for name in as_names(model_inputs)}
+    return Audit(counts, scored, [name for name in sensitive if name.lower() in inputs])
+
+
+def _read_predictions(y_pred: pd.Series, truths: Levels) -> Levels:
+    predictions = read_classes(y_pred, "`y_pred`")
+    if (predictions.codes < 0).any():
+        raise ValueError(f"`y_pred` is missing in row {predictions.codes.argmin()}.")
+    is_new = ~predictions.keys.isin(truths.keys)
+    if y_pred.dtype.kind == "f" and (predictions.numbers[is_new] % 1).any():
+        raise ValueError(
+            "`y_pred` must hold classes: pass probabilities as `scores`. "
+            f"Received: {predictions.names()[:3]}"
+        )
+    if is_new.all() and len(truths.keys) and len(truths.keys) + len(is_new) > 2:
+        raise ValueError(
+            "`y_true` and `y_pred` have no class in common. "
+            f"Received: {truths.names()[:5]} and {predictions.names()[:5]}"
+        )
+    return predictions
+
+
+def _classes(truths: Levels, predictions: Levels, positive: Any) -> list:
+    """Those that occur. If only one does, it may be the negative one."""
+    names = [*truths.names(), *predictions.names()]
+    keys = truths.keys.union(predictions.keys)
+    if len(keys) == 1 and positive is not None:
+        names.append(positive)
+    elif keys.isin(("0", "1")).all():
+        names += [False, True] if isinstance(names[0], bool) else [0, 1]
+    return read_classes(pd.Series(names, dtype=object), "The labels").names()
+
+
+def _read_scores(scores: Any, counts: Counts) -> tuple[np.ndarray, np.ndarray]:
+    """The columns to judge, and the class of each."""
+    scores, classes = np.asarray(scores, float), len(counts.classes)
+    if not np.isfinite(scores).all():
+        row = np.argwhere(~np.isfinite(scores))[0, 0]
+        raise ValueError(
+            f"`scores` must be finite. Received: {scores[row]} in row {row}"
+        )
+    if scores.shape[1:] in ((), (1,)) and counts.positive is not None:
+        return scores.reshape(-1, 1), np.array([counts.positive])
+    if scores.shape[1:] != (classes,):
+        raise ValueError(
+            f"`scores` must have a column for each of the classes {counts.classes}, or "
+            f"one for the `positive` class. Received: shape {scores.shape}"
+        )
+    judged = np.arange(classes) if counts.positive is None else [counts.positive]
+    return scores[:, judged], np.asarray(judged)

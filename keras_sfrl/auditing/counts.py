@@ -1,0 +1,121 @@
+"""The table of counts, and every rate and summary metric that follows from it."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from keras_sfrl.auditing.intervals import Estimate, gaps, rates
+
+MAX_CELLS = 50_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Counts:
+    """Rows by group, true class and predicted class.
+
+    Attributes:
+        table: of shape (groups, classes + 1, classes). The extra true class, which
+            comes last, is for rows that have no label.
+        groups: their names.
+        classes: their names.
+        positive: the index of the positive class, if there is one.
+    """
+
+    table: np.ndarray
+    groups: pd.Index
+    classes: list
+    positive: int | None
+
+    @classmethod
+    def tally(
+        cls,
+        group: np.ndarray,
+        true: np.ndarray,
+        predicted: np.ndarray,
+        groups: pd.Index,
+        classes: list,
+        positive: int | None,
+    ) -> Self:
+        shape = len(groups), len(classes) + 1, len(classes)
+        if np.prod(shape) > MAX_CELLS:
+            raise ValueError(
+                f"{len(groups):,} groups are too many for {len(classes):,} classes: "
+                "merge some groups."
+            )
+        cells = np.ravel_multi_index((group, true, predicted), shape, mode="wrap")
+        table = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
+        return cls(table, groups, classes, positive)
+
+    def merged(self, into: np.ndarray, groups: pd.Index) -> Self:
+        """The counts of coarser `groups`. Group i goes into `groups[into[i]]`."""
+        table = np.zeros((len(groups), *self.table.shape[1:]), int)
+        np.add.at(table, into, self.table)
+        return dataclasses.replace(self, table=table, groups=groups)
+
+    @property
+    def size(self) -> np.ndarray:
+        return self.table.sum(axis=(1, 2))
+
+    @property
+    def actual(self) -> np.ndarray:
+        """Labeled rows, by group and true class."""
+        return self.table[:, :-1].sum(axis=2)
+
+    @property
+    def correct(self) -> np.ndarray:
+        """By group and true class."""
+        return np.diagonal(self.table, axis1=1, axis2=2)
+
+    @property
+    def selected(self) -> np.ndarray:
+        """By group and predicted class."""
+        return self.table.sum(axis=1)
+
+    def accuracy(self, *, together: bool = False) -> Estimate:
+        hits, rows = self.correct.sum(axis=1), self.actual.sum(axis=1)
+        return rates(hits, rows, together=together)
+
+    def recall(self, *, together: bool = False) -> Estimate:
+        return rates(self.correct, self.actual, together=together)
+
+    def selection(self, *, together: bool = False) -> Estimate:
+        """Of the positive class alone, if there is one."""
+        classes = slice(None) if self.positive is None else [self.positive]
+        return rates(self.selected[:, classes], self.size[:, None], together=together)
+
+    def by_group(self) -> dict[str, Estimate]:
+        """Each rate's interval holds on its own."""
+        selection, recall = self.selection(), self.recall()
+        found = {"accuracy": self.accuracy()}
+        if self.positive is None:
+            for name, estimate in ("selection_rate", selection), ("recall", recall):
+                for place, label in enumerate(self.classes):
+                    found[f"{name}_{label}"] = estimate.at(np.s_[:, place])
+            return found
+        negatives = np.delete(self.table[:, :-1], self.positive, axis=1).sum(axis=1)
+        return {
+            **found,
+            "selection_rate": selection.at(np.s_[:, 0]),
+            "true_positive_rate": recall.at(np.s_[:, self.positive]),
+            "false_positive_rate": rates(negatives[:, self.positive], negatives.sum(1)),
+        }
+
+    def summary(self) -> dict[str, Estimate]:
+        everyone = self.merged(np.zeros(len(self.groups), int), pd.Index(["all"]))
+        overall = {name: rate.at(0) for name, rate in everyone.by_group().items()}
+        accuracy, recall = self.accuracy(together=True), self.recall(together=True)
+        # With two classes, the recall gaps are those of the TPR and the FPR.
+        recall_gaps, selection_gaps = gaps(recall), gaps(self.selection(together=True))
+        return {
+            "accuracy": overall.pop("accuracy"),
+            "worst_group_accuracy": accuracy.reduced(np.fmin),
+            "worst_cell_accuracy": recall.reduced(np.fmin),
+            **overall,
+            "worst_class_accuracy": everyone.recall(together=True).reduced(np.fmin),
+            "accuracy_difference": gaps(accuracy),
+            "demographic_parity_difference": selection_gaps.reduced(np.maximum),
+            "equalized_odds_difference": recall_gaps.reduced(np.maximum),
+            "equalized_odds_sum": recall_gaps.reduced(np.add),
+        }

@@ -1,0 +1,140 @@
+"""The result of an audit, in each form that a reader may want."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_sfrl.auditing import findings, terminal
+from keras_sfrl.auditing.counts import Counts
+from keras_sfrl.auditing.groups import group_name
+from keras_sfrl.auditing.intervals import Estimate, as_columns
+from keras_sfrl.auditing.report import Report, render
+from keras_sfrl.auditing.scores import Scored
+from keras_sfrl.frames.writing import to_plain
+
+
+class Audit(Report):
+    """What `audit` returns. Print it, show it in a notebook, or save it.
+
+    Attributes:
+        counts: the table from which all but AUC and calibration follow.
+        exposed: the sensitive columns that were inputs of the model.
+    """
+
+    def __init__(
+        self, counts: Counts, scored: Scored | None, exposed: Sequence[str]
+    ) -> None:
+        self.counts, self._scored, self.exposed = counts, scored, list(exposed)
+
+    @functools.cached_property
+    def metrics(self) -> dict[str, Estimate]:
+        """The figures for all rows, and the worst cases and gaps between groups."""
+        return self.counts.summary()
+
+    @functools.cached_property
+    def rates(self) -> dict[str, Estimate]:
+        """Each measure of `by_group`, as arrays."""
+        from_scores = self._scored.by_group(len(self.names)) if self._scored else {}
+        return self.counts.by_group() | from_scores
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [group_name(group, self.counts.groups) for group in self.counts.groups]
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.counts.actual.any())
+
+    @property
+    def is_small(self) -> np.ndarray:
+        counts = self.counts
+        rows = counts.actual.sum(axis=1) if self.has_labels else counts.size
+        return rows < findings.SMALL_GROUP
+
+    @property
+    def worst_served(self) -> int | None:
+        """The index of the group with the lowest accuracy, unless all are alike."""
+        accuracy = self.rates["accuracy"].value
+        differ = len(set(accuracy[~np.isnan(accuracy)])) > 1
+        return int(np.nanargmin(accuracy)) if differ else None
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """`metrics`, with the columns `value`, `low` and `high`."""
+        values = np.array(list(self.metrics.values()))
+        return pd.DataFrame(values, list(self.metrics), Estimate._fields)
+
+    @property
+    def by_group(self) -> pd.DataFrame:
+        """A row for each group: its size, its rates, and then their intervals."""
+        table = {
+            "size": self.counts.size,
+            "labeled": self.counts.actual.sum(axis=1),
+            "small": self.is_small,
+        }
+        return pd.DataFrame(table | as_columns(self.rates), self.counts.groups)
+
+    @functools.cached_property
+    def by_column(self) -> dict[str, "Audit"]:
+        """The audit of each sensitive column alone, if there are several."""
+        groups, audits = self.counts.groups, {}
+        for name in groups.names if groups.nlevels > 1 else ():
+            into, coarser = groups.get_level_values(name).factorize()
+            counts = self.counts.merged(into, coarser.rename(name))
+            scored = self._scored and self._scored._replace(
+                group=into[self._scored.group]
+            )
+            audits[name] = Audit(counts, scored, [name] * (name in self.exposed))
+        return audits
+
+    @functools.cached_property
+    def calibration(self) -> pd.DataFrame | None:
+        """By group and tenth of the probability: the mean score and the true rate."""
+        if self._scored is None or not self._scored.are_probabilities:
+            return None
+        return self._scored.calibration(self.counts.groups)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What makes the figures misleading. Every form of the audit starts with it."""
+        return findings.warnings(self)
+
+    @property
+    def findings(self) -> list[str]:
+        """Who is served worst, by how much, and how sure that is."""
+        return findings.findings(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON: fractions of 1, and None where undefined."""
+        counts, positive = self.counts, self.counts.positive
+        classes = to_plain(counts.classes)
+        groups = counts.groups.to_frame().astype(object).to_dict("records")
+        size, labeled, small = counts.size, counts.actual.sum(axis=1), self.is_small
+        return {
+            "warnings": self.warnings,
+            "findings": self.findings,
+            "rows": int(size.sum()),
+            "classes": classes,
+            "positive": None if positive is None else classes[positive],
+            **{name: metric.to_dict() for name, metric in self.metrics.items()},
+            "by_group": [
+                {
+                    "group": to_plain(group),
+                    "size": int(size[row]),
+                    "labeled": int(labeled[row]),
+                    "small": bool(small[row]),
+                    **{name: r.at(row).to_dict() for name, r in self.rates.items()},
+                }
+                for row, group in enumerate(groups)
+            ],
+            "by_column": {name: a.to_dict() for name, a in self.by_column.items()},
+        }
+
+    def page(self) -> str:
+        return render("audit.html", audit=self)
+
+    def __repr__(self) -> str:
+        return terminal.audit_text({"all rows": self})

@@ -1,0 +1,74 @@
+"""Audits as plain text."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from keras_sfrl.auditing import wording
+
+if TYPE_CHECKING:
+    from keras_sfrl.auditing.result import Audit
+
+WIDTH = 100
+UNITS = "In percent, with 95% intervals."
+
+
+def printable(text: str) -> str:
+    """Users' text cannot move the cursor or recolor the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def paragraphs(sentences: Iterable[str], prefix: str = "") -> list[str]:
+    return [
+        textwrap.fill(printable(prefix + text), WIDTH, break_on_hyphens=False)
+        for text in sentences
+    ]
+
+
+def table(cells: Mapping[str, Iterable], rows: Iterable[str]) -> str:
+    """Columns that do not fit the width continue below."""
+    frame = pd.DataFrame({k: list(v) for k, v in cells.items()}, list(rows))
+    frame = frame.rename(index=printable, columns=printable)
+    text = frame.to_string(line_width=WIDTH, col_space=7)
+    return re.sub(r" +\\?$", "", text, flags=re.MULTILINE)
+
+
+def audit_text(audits: Mapping[str, "Audit"]) -> str:
+    """The first audit in full, beside the others' summaries of the same rows."""
+    audit = next(iter(audits.values()))
+    shown = [name for name in audit.metrics if is_shown(audit, name)]
+    summaries = {
+        model: [wording.with_interval(each.metrics[name]) for name in shown]
+        for model, each in audits.items()
+    }
+    parts = [
+        *paragraphs(audit.warnings, "Warning: "),
+        *paragraphs(audit.findings),
+        table(summaries, map(wording.title, shown)),
+        *map(_groups, (*audit.by_column.values(), audit)),
+        printable(f"{UNITS} {_positive(audit)}".strip()),
+    ]
+    return "\n\n".join(parts)
+
+
+def is_shown(audit: "Audit", name: str) -> bool:
+    return audit.has_labels or name.startswith(("selection_rate", "demographic"))
+
+
+def _groups(audit: "Audit") -> str:
+    cells = {"Rows": [f"{size:,}" for size in audit.counts.size]}
+    for name, rate in audit.rates.items():
+        if is_shown(audit, name):
+            estimates = map(rate.at, range(len(audit.names)))
+            cells[wording.title(name)] = list(map(wording.with_interval, estimates))
+    marks = np.where(audit.is_small, " (small)", "")
+    return table(cells, map(str.__add__, audit.names, marks))
+
+
+def _positive(audit: "Audit") -> str:
+    classes, positive = audit.counts.classes, audit.counts.positive
+    return "" if positive is None else f"The positive class is “{classes[positive]}”."

@@ -1,0 +1,1 @@
+"""The `keras-sfrl` command: arguments and printing. It imports the rest lazily."""

@@ -1,0 +1,145 @@
+"""Each command: it checks its outputs, reads, calls the library, and writes."""
+
+import itertools
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+import keras_sfrl as sfrl
+from keras_sfrl.frames import columns
+from keras_sfrl.frames.writing import TABLE_SUFFIXES, require_writable, write_table
+
+if TYPE_CHECKING:
+    from keras_sfrl.auditing.report import Report
+
+_READING = (
+    "names",
+    "header",
+    "separator",
+    "decimal",
+    "date_format",
+    "encoding",
+    "sheet",
+)
+
+
+def demo(options: Namespace) -> None:
+    from keras_sfrl.demo import run_demo
+
+    folders = (Path("demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
+    folder = options.out or next(
+        f for f in folders if options.overwrite or not f.exists()
+    )
+    run_demo(folder, options.seed, options.overwrite)
+
+
+def train(options: Namespace) -> None:
+    _check_outputs(options, out=(".keras",), explain=TABLE_SUFFIXES)
+    table = _read(options.table, options)
+    columns.require_columns(
+        [options.label.strip()], table.columns, "to take labels from"
+    )
+    columns.require_columns(options.ignore, table.columns, "to ignore")
+    classifier = _new_classifier(options).fit(table, options.label)
+    classifier.save(options.out, overwrite=options.overwrite)
+    print(f"Wrote {options.out}")
+    if options.explain:
+        explanation = pd.DataFrame({"row": table.index + 1}).assign(
+            label=columns.column(table, options.label.strip(), ""),
+            hard_loss=classifier.hardest_rows(table, options.label).loss,
+            weight=classifier.unlabeled_weights(table, options.label),
+        )
+        write_table(explanation, options.explain, options.overwrite)
+        print(f"Wrote {options.explain}")
+
+
+def predict(options: Namespace) -> None:
+    _check_outputs(options, out=TABLE_SUFFIXES)
+    table = _read(options.table, options)
+    identifiers = columns.select(table, options.id, "to copy")
+    classifier = _saved_classifier(options)
+    probabilities = classifier.predict_proba(table)
+    output = {"prediction": classifier.decide(probabilities)}
+    for label, values in zip(classifier.classes_, probabilities.T, strict=True):
+        output[f"probability_{label}"] = values
+    if clash := identifiers.keys() & output.keys():
+        raise ValueError(f"--id cannot be {clash.pop()!r}, which is an output column.")
+    write_table(pd.DataFrame(identifiers | output), options.out, options.overwrite)
+    print(f"Wrote {len(table):,} predictions to {options.out}")
+
+
+def audit(options: Namespace) -> None:
+    _check_outputs(options, json=(), html=())
+    table = _read(options.table, options)
+    columns.require_columns(options.groups, table.columns, "to make groups of")
+    result = _saved_classifier(options).audit(
+        table, options.label, groups=options.groups
+    )
+    _report(result, options)
+
+
+def compare(options: Namespace) -> None:
+    _check_outputs(options, json=(), html=())
+    table = _read(options.table, options)
+    audit_table = options.audit_table and _read(options.audit_table, options)
+    result = sfrl.compare(
+        table,
+        options.label,
+        groups=options.groups,
+        audit_table=audit_table,
+        classifier=_new_classifier(options),
+        splits=options.splits,
+        seed=options.seed,
+        labeled=options.labeled,
+        ceilings=options.ceilings,
+    )
+    print()
+    _report(result, options)
+
+
+def _read(path: Path, options: Namespace) -> pd.DataFrame:
+    return sfrl.read_table(path, **{name: getattr(options, name) for name in _READING})
+
+
+def _check_outputs(options: Namespace, **suffixes: tuple[str, ...]) -> None:
+    inputs = (
+        getattr(options, name, None) for name in ("model", "table", "audit_table")
+    )
+    taken = {path.resolve() for path in inputs if path}
+    for name, allowed in suffixes.items():
+        if path := getattr(options, name):
+            if path.resolve() in taken:
+                raise ValueError(
+                    f"--{name} is {path}, which this command already uses."
+                )
+            require_writable(path, options.overwrite, allowed)
+            taken.add(path.resolve())
+
+
+def _new_classifier(options: Namespace) -> "sfrl.TableClassifier":
+    return sfrl.TableClassifier(
+        ignore=options.ignore,
+        column_types=dict(options.types),
+        positive=options.positive,
+        threshold=options.threshold,
+        random_state=options.seed,
+        **({} if options.epochs is None else {"epochs": options.epochs}),
+    )
+
+
+def _saved_classifier(options: Namespace) -> "sfrl.TableClassifier":
+    classifier = sfrl.TableClassifier.load(options.model)
+    if options.threshold is not None:
+        classifier.set_params(threshold=options.threshold)
+    return classifier
+
+
+def _report(result: "Report", options: Namespace) -> None:
+    for path, write in (options.json, result.to_json), (options.html, result.to_html):
+        if path:
+            write(path, overwrite=options.overwrite)
+    print(result)
+    for path in filter(None, (options.json, options.html)):
+        print(f"Wrote {path}")

@@ -1,0 +1,191 @@
+"""The commands and their options."""
+
+import argparse
+import csv
+from pathlib import Path
+from typing import NoReturn
+
+from keras_sfrl import __version__
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"keras-sfrl: error: {message}. See `{self.prog} --help`.\n")
+
+
+def _names(text: str) -> list[str]:
+    """Split as a CSV row is, so that a name in quotes may hold a comma."""
+    row = next(csv.reader([text], skipinitialspace=True), [])
+    return [name.strip() for name in row if name.strip()]
+
+
+def _types(text: str) -> list[tuple[str, str]]:
+    pairs = [name.rpartition("=") for name in _names(text)]
+    if not all(name for name, _, _ in pairs):
+        raise argparse.ArgumentTypeError("write each as COLUMN=TYPE")
+    return [(name.strip(), kind.strip()) for name, _, kind in pairs]
+
+
+def _separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="keras-sfrl",
+        description="Train a classifier for its worst-off group, from few labels and "
+        "no demographics, and audit it.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, purpose: str, *files: str) -> argparse.ArgumentParser:
+        found = commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            allow_abbrev=False,
+        )
+        for file in files:
+            found.add_argument(file, type=Path, metavar=file.upper(), help=_FILES[file])
+        return found
+
+    demo = command("demo", "train and audit on the bundled Adult census data")
+    demo.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder")
+    _add_seed(demo)
+
+    train = command("train", "train a model on a table", "table")
+    _add_training(train)
+    train.add_argument("--out", type=Path, required=True, metavar="MODEL.keras")
+    train.add_argument(
+        "--explain",
+        type=Path,
+        metavar="FILE",
+        help="write the hardest labeled rows and each unlabeled row's weight",
+    )
+
+    predict = command("predict", "predict each row of a table", "model", "table")
+    predict.add_argument(
+        "--id", metavar="COLUMN", help="copy this column to the output"
+    )
+    predict.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help=".csv, .tsv or .parquet"
+    )
+
+    audit = command("audit", "measure how a model serves each group", "model", "table")
+    _add_report(audit)
+    audit.add_argument("--label", metavar="COLUMN", help="default: as in training")
+
+    compare = command("compare", "test whether the method beats its peers", "table")
+    _add_training(compare)
+    _add_report(compare)
+    compare.add_argument(
+        "--audit-table",
+        type=Path,
+        metavar="TABLE",
+        help="test on this table, which has labels and groups",
+    )
+    compare.add_argument(
+        "--splits", type=int, default=5, metavar="N", help="default: 5"
+    )
+    compare.add_argument(
+        "--labeled", type=int, metavar="N", help="train with only N of the labels"
+    )
+    compare.add_argument(
+        "--ceilings",
+        action="store_true",
+        help="add a model that gets all labels, and one that gets the groups",
+    )
+
+    for each in train, predict, audit, compare:
+        each.add_argument(
+            "--threshold",
+            type=float,
+            metavar="P",
+            help="predict the positive class from this probability up",
+        )
+        _add_reading(each)
+    for each in commands.choices.values():
+        each.add_argument("--overwrite", action="store_true", help="replace outputs")
+        each.add_argument(
+            "--debug", action="store_true", help="show logs and tracebacks"
+        )
+    return parser
+
+
+_FILES = {
+    "model": "a .keras file that `train` wrote",
+    "table": "a CSV, TSV, Parquet or Excel file",
+}
+
+
+def _add_seed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+
+def _add_names(
+    parser: argparse.ArgumentParser, flag: str, purpose: str, required: bool
+) -> None:
+    # Extended, because a second --ignore must not let the first one's columns back in.
+    parser.add_argument(
+        flag,
+        type=_names,
+        action="extend",
+        default=[],
+        required=required,
+        metavar="A,B",
+        help=purpose,
+    )
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--label", required=True, metavar="COLUMN", help="empty in unlabeled rows"
+    )
+    _add_names(parser, "--ignore", "columns that no model may read", required=False)
+    parser.add_argument(
+        "--types",
+        type=_types,
+        action="extend",
+        default=[],
+        metavar="A=TYPE,B=TYPE",
+        help="number, category or date, in place of what is inferred",
+    )
+    parser.add_argument(
+        "--positive", metavar="CLASS", help="default: the last of two, in sorted order"
+    )
+    parser.add_argument(
+        "--epochs", type=int, metavar="N", help="stop after N at the latest"
+    )
+    _add_seed(parser)
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    _add_names(parser, "--groups", "the sensitive columns", required=True)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a report")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading tables").add_argument
+    add("--names", type=_names, metavar="A,B", help="for a file that has no header")
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first row is a header, if its cells do not tell",
+    )
+    add("--separator", type=_separator, metavar="CHAR", help="or tab, or space")
+    add(
+        "--decimal",
+        choices=".,",
+        metavar="MARK",
+        help="'.' or ','; also admits thousands separators, currency signs and %%",
+    )
+    add(
+        "--date-format",
+        action="append",
+        metavar="FORMAT",
+        help="such as %%d/%%m/%%Y; may be given more than once",
+    )
+    add("--encoding", default="utf-8", metavar="NAME", help="default: utf-8")
+    add("--sheet", metavar="NAME", help="of a workbook")

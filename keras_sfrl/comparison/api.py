@@ -1,0 +1,107 @@
+"""`compare`: trains the model and its peers on the same rows, split after split."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import pandas as pd
+
+from keras_sfrl.comparison import names
+from keras_sfrl.comparison.result import Comparison
+from keras_sfrl.comparison.splits import Split, overlap
+from keras_sfrl.comparison.study import Study
+from keras_sfrl.frames import columns
+from keras_sfrl.model import arguments
+from keras_sfrl.tables import display
+from keras_sfrl.tables.classifier import TableClassifier
+from keras_sfrl.tables.schema import UnknownCellsWarning
+
+
+def compare(
+    table: Any,
+    label: str,
+    *,
+    groups: Sequence[str],
+    ignore: Sequence[str] = (),
+    audit_table: Any = None,
+    classifier: TableClassifier | None = None,
+    splits: int = 5,
+    seed: int = 0,
+    labeled: int | None = None,
+    ceilings: bool = False,
+    best_peer: str | None = None,
+    verbose: int = 1,
+) -> Comparison:
+    """Answers "did it help on my data?", and the answer may be no.
+
+    Args:
+        table: a DataFrame. Rows with no label are trained on, and never tested.
+        label: the name of its column of labels.
+        groups: the names of the sensitive columns. No model or peer gets them.
+        ignore: more columns to withhold.
+        audit_table: labeled rows with the `groups` columns, to test on in place of
+            rows of `table`.
+        classifier: an unfitted `TableClassifier`, whose settings neural peers share.
+        splits: how many splits to average over. More give narrower intervals.
+        seed: that of the first split. The others count up from it.
+        labeled: keeps only this many of each split's training labels.
+        ceilings: also trains the two models that get more: one the labels that
+            `labeled` hides, the other the groups of the training rows.
+        best_peer: the peer to judge against. By default it is the one with the highest
+            worst-group accuracy on these splits, a choice that favors the peers.
+        verbose: 0 prints nothing.
+    """
+    arguments.whole_number("splits", splits, least=2)
+    arguments.whole_number("seed", seed, least=0)
+    arguments.one_of("best_peer", best_peer, (None, *names.PEERS))
+    study = Study(
+        columns.as_frame(table),
+        str(label).strip(),
+        columns.as_names(groups),
+        columns.as_names(ignore),
+        None if audit_table is None else columns.as_frame(audit_table, "audit_table"),
+        TableClassifier() if classifier is None else classifier,
+    )
+    planned = study.splits(range(seed, seed + splits), labeled)
+    # Some test rows always hold a rare category, and every model meets the same ones.
+    with warnings.catch_warnings(action="ignore", category=UnknownCellsWarning):
+        records = _run(study, planned, ceilings, verbose)
+    allowance = overlap(study.has_audit_table)
+    return Comparison(records, allowance, best_peer, _notes(study, planned))
+
+
+def _run(
+    study: Study, planned: list[Split], ceilings: bool, verbose: int
+) -> pd.DataFrame:
+    models = len(study.models(planned[0], ceilings))
+    if verbose:
+        display.print_columns(study.task(planned[0]).column_notes)
+        print(f"Training {models} models on each of {len(planned)} splits", flush=True)
+    verbosity = display.bar_verbosity(verbose)
+    bar = keras.utils.Progbar(
+        models * len(planned), verbose=verbosity, unit_name="model"
+    )
+    bar.update(0)
+    records = []
+    for split in planned:
+        for of_one_model in study.run(split, ceilings):
+            records += of_one_model
+            bar.add(1)
+    return pd.DataFrame(records)
+
+
+def _notes(study: Study, planned: list[Split]) -> list[str]:
+    is_labeled, tested = planned[0].labeled, len(planned[0].test)
+    notes = [
+        f"Means over {len(planned)} splits. Each trains on {is_labeled.sum():,} "
+        f"labeled and {(~is_labeled).sum():,} unlabeled rows, and tests on {tested:,}."
+    ]
+    if study.shared_rows:
+        notes.append(
+            f"{study.shared_rows:,} more rows match one in the audit table, so no "
+            "model was trained on them."
+        )
+    if study.positive is not None:
+        notes.append(f"The positive class is “{study.classes[study.positive]}”.")
+    return notes

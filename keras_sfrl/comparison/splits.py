@@ -1,0 +1,88 @@
+"""The rows that every model trains on and is tested on, split by split."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from keras_sfrl.frames.cells import Levels
+
+TEST_EVERY = 5
+
+
+class Split(NamedTuple):
+    """Positions of rows.
+
+    Attributes:
+        training: those to train on, with or without their labels.
+        labeled: for each of those, whether the models get its label.
+        test: those to test on, which are rows of the audit table if there is one.
+    """
+
+    seed: int
+    training: np.ndarray
+    labeled: np.ndarray
+    test: np.ndarray
+
+
+def split_rows(
+    has_label: np.ndarray,
+    audit_has_label: np.ndarray | None,
+    labeled: int | None,
+    seeds: Sequence[int],
+) -> Iterator[Split]:
+    """Tests on a fifth of the labeled rows, or on half of the audit table.
+
+    Were the whole audit table used each time, the splits would not show its own noise.
+    """
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        order = rng.permutation(len(has_label))
+        if audit_has_label is None:
+            test = order[has_label[order]][: has_label.sum() // TEST_EVERY]
+            order = order[~np.isin(order, test)]
+        else:
+            test = rng.permutation(np.flatnonzero(audit_has_label))
+            test = test[: len(test) // 2]
+        is_labeled = has_label[order]
+        if labeled is not None:
+            if not 0 < labeled <= is_labeled.sum():
+                raise ValueError(
+                    f"Up to {is_labeled.sum():,} training rows can keep their labels. "
+                    f"Received: labeled={labeled}"
+                )
+            is_labeled &= is_labeled.cumsum() <= labeled
+        yield Split(seed, order, is_labeled, test)
+
+
+def overlap(has_audit_table: bool) -> float:
+    """Nadeau and Bengio's allowance for splits that share rows: tested over the rest."""
+    return 1.0 if has_audit_table else 1 / (TEST_EVERY - 1)
+
+
+def also_audited(
+    table: pd.DataFrame, has_label: np.ndarray, audit_table: pd.DataFrame
+) -> np.ndarray:
+    """The rows of `table` that `audit_table` has too, in all shared columns.
+
+    Strangers look alike too, so none count unless audit rows have a look-alike in
+    `table` clearly more often than its own rows do.
+    """
+    codes = {}
+    for name in table.columns.intersection(audit_table.columns):
+        cells = [t[[name]].iloc[:, 0].astype("str") for t in (table, audit_table)]
+        codes[name] = Levels.of(pd.concat(cells)).codes
+    if not codes:
+        raise ValueError("The audit table has none of the table's columns.")
+    rows = pd.util.hash_pandas_object(pd.DataFrame(codes), index=False)
+    own, audited = rows.iloc[: len(table)], rows.iloc[len(table) :]
+
+    chance = own.duplicated(keep=False).mean()
+    noise = np.sqrt(chance * (1 - chance) * (1 / len(audited) + 2 / len(own)))
+    if audited.isin(own).mean() <= chance + 3 * noise:
+        return np.zeros(len(table), bool)
+    # Each audit row accounts for one look-alike, and a labeled one would leak the most.
+    own = own.iloc[np.argsort(~has_label, kind="stable")]
+    is_taken = own.groupby(own).cumcount() < own.map(audited.value_counts())
+    return is_taken.sort_index().to_numpy()

@@ -1,0 +1,101 @@
+"""A comparison in plain sentences. A win needs an interval that excludes zero."""
+
+from typing import TYPE_CHECKING
+
+from keras_sfrl.auditing.findings import SMALL_GROUP
+from keras_sfrl.auditing.intervals import Estimate
+from keras_sfrl.auditing.wording import interval, percent
+from keras_sfrl.comparison import names
+
+if TYPE_CHECKING:
+    from keras_sfrl.comparison.result import Comparison
+
+
+def warnings(comparison: "Comparison") -> list[str]:
+    runs = comparison.runs
+    constant = runs.one_class.groupby("model", sort=False).sum()
+    splits = len(runs.index.unique("seed"))
+    found = [
+        f"“{model}” predicted one class for every row in {count} of {splits} splits. "
+        "Its gaps of zero there are not fairness."
+        for model, count in constant[constant > 0].items()
+    ]
+    if (smallest := runs.smallest_group.min()) < SMALL_GROUP:
+        found.append(
+            f"A group has as few as {smallest} of a split's test rows, so worst cases "
+            "and gaps are rough, and tend to look worse than they are."
+        )
+    return found
+
+
+def verdict(comparison: "Comparison") -> list[str]:
+    return [_worst_group(comparison), _odds_gap(comparison), _weighting(comparison)]
+
+
+def _by_sign(difference: Estimate, above: str, below: str, unsure: str) -> str:
+    return above if difference.low > 0 else below if difference.high < 0 else unsure
+
+
+def _points(difference: Estimate) -> str:
+    return f"{percent(difference.value, '+')} points ({interval(difference, '+')})"
+
+
+def _figures(comparison: "Comparison", model: str, metric: str) -> list[str]:
+    return [percent(comparison.mean(m, metric).value) for m in (names.OURS, model)]
+
+
+def _worst_group(comparison: "Comparison") -> str:
+    peer, metric = comparison.best_peer, "worst_group_accuracy"
+    difference = comparison.difference(peer, metric)
+    answer = _by_sign(
+        difference,
+        "It helped.",
+        f"It did not help: “{peer}” did better.",
+        "The data cannot tell whether it helped.",
+    )
+    ours, theirs = _figures(comparison, peer, metric)
+    return (
+        f"{answer} For the worst-served group, {names.OURS} is right {ours}% of the "
+        f"time and the best peer, “{peer}”, {theirs}%: {_points(difference)}."
+    )
+
+
+def _odds_gap(comparison: "Comparison") -> str:
+    if names.MATCHED not in comparison.models:
+        return (
+            "Gaps get no verdict: with no positive class, no peer's threshold can be "
+            "matched to ours. Name one to get it."
+        )
+    metric = "equalized_odds_sum"
+    difference = comparison.difference(names.MATCHED, metric)
+    if comparison.runs.one_class.xs(names.OURS, level="model").any():
+        return "Gaps get no verdict, because a model that predicts one class has none."
+    if not difference.is_defined:
+        return "Gaps get no verdict, because some group's test rows lack a class."
+    answer = _by_sign(
+        difference,
+        "Its odds gap is wider than the matched peer's.",
+        "Its odds gap is narrower than the matched peer's.",
+        "The data cannot tell its odds gap from the matched peer's.",
+    )
+    gaps, accuracy, recall = (
+        " against ".join(_figures(comparison, names.MATCHED, name))
+        for name in (metric, "accuracy", "true_positive_rate")
+    )
+    return (
+        f"{answer} It is {gaps}: {_points(difference)}, with accuracy {accuracy} and "
+        f"recall {recall}. The matched peer is “{comparison.best_peer}”, with its "
+        "threshold moved to select as many rows."
+    )
+
+
+def _weighting(comparison: "Comparison") -> str:
+    difference = comparison.difference(names.SIMCLR, "worst_group_accuracy")
+    answer = _by_sign(
+        difference,
+        "The alignment weights help",
+        "The alignment weights hurt",
+        "The data cannot tell what the alignment weights add",
+    )
+    points = _points(difference)
+    return f"{answer}: against plain SimCLR, the worst-served group gets {points}."

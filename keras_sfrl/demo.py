@@ -1,0 +1,49 @@
+"""The whole path on the bundled Adult table: train, audit, and save what came of it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from keras_sfrl.auditing import terminal
+from keras_sfrl.comparison import names
+from keras_sfrl.comparison.peers import LabeledOnly
+from keras_sfrl.comparison.splits import split_rows
+from keras_sfrl.datasets import load_adult
+from keras_sfrl.frames.writing import require_writable, write_table
+from keras_sfrl.tables.classifier import TableClassifier
+
+LABELED_ROWS = 1000
+FILES = ("model.keras", "report.html", "train.csv", "audit.csv")
+
+
+def run_demo(folder: Path, seed: int, overwrite: bool) -> None:
+    model_path, report_path, train_path, audit_path = (folder / name for name in FILES)
+    for name in FILES:
+        require_writable(folder / name, overwrite)
+
+    adult = load_adult().drop(columns="fnlwgt")
+    (split,) = split_rows(np.ones(len(adult), bool), None, LABELED_ROWS, [seed])
+    train = adult.iloc[split.training].drop(columns=["sex", "race"])
+    train["income"] = train.income.where(split.labeled)
+    test = adult.iloc[split.test]
+
+    print(
+        f"Adult census data: {len(train):,} rows to train on, of which "
+        f"{LABELED_ROWS:,} have a label. None has sex or race.\n"
+    )
+    model = TableClassifier(random_state=seed).fit(train, "income")
+    print("Training the same network on the labeled rows alone", flush=True)
+    baseline = LabeledOnly(random_state=seed, verbose=0).fit(train, "income")
+    audits = {
+        name: classifier.audit(test, groups="sex")
+        for name, classifier in ((names.OURS, model), (names.LABELED_ONLY, baseline))
+    }
+
+    model.save(model_path, overwrite=overwrite)
+    audits[names.OURS].to_html(report_path, overwrite=overwrite)
+    write_table(train, train_path, overwrite)
+    write_table(test, audit_path, overwrite)
+    print(f"\nThe audit by sex, on {len(test):,} other rows\n")
+    print(terminal.audit_text(audits))
+    print("This is one split. `keras-sfrl compare` ranks more models, over several.")
+    print(f"\nWrote {', '.join(FILES)} to {folder}")

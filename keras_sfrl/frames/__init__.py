@@ -1,0 +1,1 @@
+"""Tables as users bring them: their files, columns and cells. Free of Keras."""

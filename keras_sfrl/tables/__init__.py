@@ -1,0 +1,1 @@
+"""`TableClassifier`: from raw columns and a few labels to a saved model."""

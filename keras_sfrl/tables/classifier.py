@@ -1,0 +1,370 @@
+"""`TableClassifier`: the method as a scikit-learn estimator of raw tables."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import keras
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from keras_sfrl import encoders
+from keras_sfrl.auditing.api import audit
+from keras_sfrl.auditing.result import Audit
+from keras_sfrl.augmenters import TableAugmenter
+from keras_sfrl.frames import columns
+from keras_sfrl.frames.classes import class_codes, read_classes
+from keras_sfrl.frames.writing import new_file, to_plain
+from keras_sfrl.model import arguments
+from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.tables import decisions, display, explanation
+from keras_sfrl.tables.encoding import TableEncoding
+from keras_sfrl.tables.inference import infer_schema
+from keras_sfrl.tables.rows import Rows, training_classes
+from keras_sfrl.tables.schema import Column, Kind, to_matrix
+from keras_sfrl.tables.table_model import TableModel, load_table_model
+
+
+class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
+    """A classifier of raw tables with few labels, trained for its worst-off group.
+
+    It infers each column's type, trains a `FairContrastiveModel`, stops on held-back
+    labeled rows, and calibrates its probabilities on them.
+
+    Args:
+        ignore: columns that the model must not read, such as sensitive ones.
+        column_types: "number", "category" or "date" for any column, by name, in place
+            of what would be inferred.
+        positive: the class that `threshold` and audits speak of. By default the last
+            of two classes in sorted order.
+        threshold: the probability from which the positive class is predicted. None
+            predicts the likeliest class. It may be changed after `fit`.
+        units: the widths of the encoder's layers. The last is that of `transform`.
+        corruption: the share of a row's cells that each view replaces.
+        top_k, temperature, head_steps, weighting: as in `FairContrastiveModel`.
+        learning_rate, head_learning_rate: Adam's, for the encoder and the head.
+        epochs: the most epochs. 0 trains on the labeled rows alone.
+        steps_per_epoch: the steps between looks at the held-back rows. None is one
+            pass over the table.
+        batch_size: unlabeled rows in each step.
+        patience: training stops after this many epochs with no gain.
+        validation_fraction: the share of each class that is held back.
+        random_state: fixes every draw.
+        verbose: 0 prints nothing.
+
+    Attributes:
+        classes_: in the order of `predict_proba`'s columns.
+        columns_: a DataFrame of each column's type, or why it was left out.
+        history_: a DataFrame of each epoch's logs.
+        label_: the name of the labels, if they had one.
+        model_: the Keras model. Its `network` is the `FairContrastiveModel`.
+    """
+
+    def __init__(
+        self,
+        *,
+        ignore: Sequence[str] = (),
+        column_types: Mapping[str, Kind] | None = None,
+        positive: Any = None,
+        threshold: float | None = None,
+        units: Sequence[int] = (256, 256, 128),
+        corruption: float = 0.3,
+        top_k: int | float | Literal["auto"] = "auto",
+        temperature: float = 0.5,
+        head_steps: int = 1,
+        weighting: Literal["alignment", "uniform"] = "alignment",
+        learning_rate: float = 1e-3,
+        head_learning_rate: float = 1e-3,
+        epochs: int = 40,
+        steps_per_epoch: int | None = 50,
+        batch_size: int = 256,
+        patience: int = 5,
+        validation_fraction: float = 0.2,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 1,
+    ) -> None:
+        self.ignore = ignore
+        self.column_types = column_types
+        self.positive = positive
+        self.threshold = threshold
+        self.units = units
+        self.corruption = corruption
+        self.top_k = top_k
+        self.temperature = temperature
+        self.head_steps = head_steps
+        self.weighting = weighting
+        self.learning_rate = learning_rate
+        self.head_learning_rate = head_learning_rate
+        self.epochs = epochs
+        self.steps_per_epoch = steps_per_epoch
+        self.batch_size = batch_size
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+        self.verbose = verbose
+
+    # Training
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Trains from the start.
+
+        Args:
+            X: a DataFrame of numbers, text, booleans and dates. Cells may be missing.
+            y: each row's label, or the name of the column that holds them. A missing
+                label marks an unlabeled row.
+        """
+        self._check_settings()
+        frame, labels = columns.table_and_labels(X, y)
+        classes = training_classes(labels)
+        positive = self._positive_among(classes.names())
+        schema, notes = infer_schema(frame, labels, self.ignore, self.column_types)
+        matrix = to_matrix(frame, schema, warn_about=("number", "date"))
+        if self.verbose:
+            display.print_columns(notes)
+            display.print_classes(classes.names(), classes.counts, positive)
+
+        seed = int(check_random_state(self.random_state).randint(2**30))
+        rows = Rows.split(matrix, classes.codes, self.validation_fraction, seed)
+        network = self._new_network(schema, len(classes.keys), seed)
+        self._fit(network, rows, epochs=0, verbose=display.bar_verbosity(self.verbose))
+        history = self._train(network, rows) if self.epochs else {}
+
+        names = pd.Index(classes.names(), tupleize_cols=False).to_numpy()
+        facts = {
+            "label": to_plain(labels.name),
+            "classes": to_plain(classes.names()),
+            "class_type": names.dtype.str,
+            "columns": notes,
+            "validation_fraction": float(self.validation_fraction),
+            "history": history,
+        }
+        model, (held_inputs, held_classes) = TableModel(network, facts), rows.held
+        logits = model.run(held_inputs, "logits")
+        model.scale.assign(decisions.calibrating_scale(logits, held_classes))
+        return self._adopt(model, names)
+
+    def _check_settings(self) -> None:
+        for name, least in ("epochs", 0), ("patience", 1), ("batch_size", 2):
+            arguments.whole_number(name, getattr(self, name), least=least)
+        for name in "learning_rate", "head_learning_rate":
+            arguments.positive_number(name, getattr(self, name))
+        for name in "corruption", "validation_fraction":
+            arguments.share(name, getattr(self, name))
+
+    def _new_network(
+        self, schema: Sequence[Column], num_classes: int, seed: int
+    ) -> FairContrastiveModel:
+        layers = [TableEncoding(schema), encoders.mlp(self.units, seed=seed)]
+        network = FairContrastiveModel(
+            keras.Sequential(layers, name="encoder"),
+            TableAugmenter(rate=self.corruption),
+            num_classes,
+            top_k=self.top_k,
+            temperature=self.temperature,
+            head_steps=self.head_steps,
+            weighting=self.weighting,
+            seed=seed,
+        )
+        rates = float(self.learning_rate), float(self.head_learning_rate)
+        network.compile(*map(keras.optimizers.Adam, rates))
+        return network
+
+    def _train(self, network: FairContrastiveModel, rows: Rows) -> dict[str, list]:
+        """Goes on from pre-training. Returns each epoch's logs."""
+        stop = keras.callbacks.EarlyStopping(
+            patience=self.patience, restore_best_weights=True
+        )
+        return self._fit(
+            network,
+            rows,
+            epochs=self.epochs,
+            validation_data=rows.held,
+            callbacks=[stop, display.EpochBar(self.verbose)],
+            verbose=0,
+        ).history
+
+    def _fit(
+        self, network: FairContrastiveModel, rows: Rows, **options: Any
+    ) -> keras.callbacks.History:
+        options |= {
+            "batch_size": self.batch_size,
+            "steps_per_epoch": self.steps_per_epoch,
+        }
+        return network.fit(rows.unlabeled(self.batch_size), rows.labeled, **options)
+
+    def _adopt(self, model: TableModel, classes: np.ndarray) -> Self:
+        facts = model.facts
+        self.model_, self.classes_, self.label_ = model, classes, facts["label"]
+        self.columns_ = pd.DataFrame(facts["columns"]).set_index("column")
+        self.history_ = pd.DataFrame(facts["history"])
+        self.feature_names_in_ = self.columns_.index.to_numpy(object)
+        self.n_features_in_ = len(self.feature_names_in_)
+        return self
+
+    # Prediction
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's class. Columns are found by name, and others are passed over."""
+        return self.decide(self.predict_proba(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Calibrated probabilities, with a column for each of `classes_`."""
+        logits = self._run(X, "logits")
+        return special.softmax(logits.astype(float), axis=1)
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """The classes that `predict` gives for this output of `predict_proba`."""
+        positive = self._positive_among(self.classes_)
+        return self.classes_[decisions.decide(probabilities, positive, self.threshold)]
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Each row's representation: the encoder's output."""
+        return self._run(X, "features")
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        width = self.model_.network.head.kernel.shape[0]
+        return np.array([f"feature_{place}" for place in range(width)], object)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on those rows that have a label."""
+        frame, labels = columns.table_and_labels(X, y)
+        true = self._class_codes(labels)
+        known = true >= 0
+        if not known.any():
+            raise ValueError(
+                "No row has a label to score. As `cv`, use `LabeledFolds`."
+            )
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        hits = self.predict(frame[known]) == self.classes_[true[known]]
+        return float(np.average(hits, weights=weights))
+
+    @property
+    def positive_(self) -> Any:
+        """The positive class, or None if there are more than two and none was named."""
+        place = self._positive_among(self.classes_)
+        return None if place is None else self.classes_[place]
+
+    def _positive_among(self, classes: Any) -> int | None:
+        return decisions.checked_positive(classes, self.positive, self.threshold)
+
+    def _class_codes(self, labels: pd.Series) -> np.ndarray:
+        check_is_fitted(self)
+        levels = read_classes(labels, "The labels")
+        return class_codes(levels, self.classes_, "The labels")
+
+    def _run(self, X: Any, output: str) -> np.ndarray:
+        check_is_fitted(self)
+        frame = columns.as_frame(X, "X")
+        if isinstance(X, np.ndarray) and frame.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is "
+                f"expecting {self.n_features_in_} features as input."
+            )
+        return self.model_.run(to_matrix(frame, self.model_.schema), output)
+
+    # Evidence
+
+    def audit(self, X: Any, y: Any = None, *, groups: Any) -> Audit:
+        """Audits the model on rows that it was not trained on.
+
+        Args:
+            X: the rows.
+            y: their labels, or a column's name. By default, the column that is named
+                as the training labels were, if there is one.
+            groups: the names of the sensitive columns of `X`, or a DataFrame or Series.
+        """
+        check_is_fitted(self)
+        frame = columns.as_frame(X, "X")
+        if y is None:
+            y = columns.find(str(self.label_), frame.columns)
+        labels = None if y is None else columns.table_and_labels(frame, y)[1]
+        if isinstance(groups, pd.Series | pd.DataFrame):
+            columns.require_paired(X=frame, groups=groups)
+        else:
+            groups = columns.select(frame, groups, "to make groups of")
+        probabilities = self.predict_proba(frame)
+        return audit(
+            labels,
+            self.decide(probabilities),
+            sensitive_features=groups,
+            scores=probabilities,
+            positive=self.positive,
+            classes=self.classes_,
+            model_inputs=[column.name for column in self.model_.schema],
+        )
+
+    def hardest_rows(self, X: Any, y: Any) -> pd.DataFrame:
+        """The labeled rows that make up the top-k loss, hardest first.
+
+        Give the table and labels that `fit` got. Wrong labels tend to lead the list.
+
+        Returns:
+            `row`, a position in `X`; its `label` and `prediction`; and its `loss`.
+        """
+        index, rows = self._training_rows(X, y)
+        inputs, classes = rows.labeled
+        logits = self.model_.run(inputs, "logits") / float(self.model_.scale.numpy())
+        losses = explanation.row_losses(logits, classes)
+        k = self.model_.network.top_k_rows(len(classes))
+        hardest = np.argsort(-losses, kind="stable")[:k]
+        places = np.flatnonzero(rows.is_trained)[hardest]
+        table = {
+            "row": places,
+            "label": self.classes_[classes[hardest]],
+            "prediction": self.predict(columns.as_frame(X).iloc[places]),
+            "loss": losses[hardest],
+        }
+        return pd.DataFrame(table, index[places])
+
+    def unlabeled_weights(self, X: Any, y: Any, draws: int = 4) -> pd.Series:
+        """The weight that the next step would give each unlabeled row.
+
+        Give the table and labels that `fit` got. Weights average 1, and each is the
+        mean over `draws` random batches, so sums over many rows are the steadiest.
+        """
+        arguments.whole_number("draws", draws, least=1)
+        index, rows = self._training_rows(X, y)
+        weights = explanation.row_weights(
+            self.model_.network, rows, self.batch_size, draws
+        )
+        return pd.Series(weights, index[rows.classes < 0], name="weight")
+
+    def _training_rows(self, X: Any, y: Any) -> tuple[pd.Index, Rows]:
+        frame, labels = columns.table_and_labels(X, y)
+        classes, model = self._class_codes(labels), self.model_
+        matrix = to_matrix(frame, model.schema, warn_about=())
+        share, seed = model.facts["validation_fraction"], model.network.progress.seed
+        return frame.index, Rows.split(matrix, classes, share, seed)
+
+    # Saving
+
+    def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
+        """Writes one `.keras` file, with no pickle and no training row in it."""
+        check_is_fitted(self)
+        self._positive_among(self.classes_)
+        settings = self.get_params()
+        if isinstance(self.random_state, np.random.RandomState):
+            settings["random_state"] = None
+        self.model_.update_facts(settings=to_plain(settings))
+        with new_file(path, overwrite, (".keras",)) as draft:
+            self.model_.save(draft)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> Self:
+        """Opens a file that `save` wrote, on any back end."""
+        model = load_table_model(path)
+        facts = model.facts
+        classes = np.array(facts["classes"], facts["class_type"])
+        return cls(**facts.get("settings", {}))._adopt(model, classes)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags

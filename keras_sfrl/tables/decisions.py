@@ -1,0 +1,55 @@
+"""From a network's logits to risks, and from risks to classes."""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from keras_sfrl.frames.classes import positive_index
+from keras_sfrl.model import arguments
+
+_LOG_SCALES = np.log([0.05, 100])
+
+
+def calibrating_scale(logits: np.ndarray, classes: np.ndarray) -> float:
+    """The factor on the logits that fits these rows best (temperature scaling).
+
+    It changes no row's likeliest class, so it cannot undo what training did for the
+    hardest rows. Each class gets half an extra row, lest a few rows prove certainty.
+    """
+    rows, count = logits.shape
+    targets = (rows * np.eye(count)[classes] + 0.5) / (rows + count / 2)
+
+    def loss(log_scale: float) -> float:
+        scaled = np.exp(log_scale) * logits.astype(float)
+        return -np.sum(targets * special.log_softmax(scaled, axis=1))
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=_LOG_SCALES).x))
+
+
+def decide(
+    probabilities: np.ndarray, positive: int | None, threshold: float | None
+) -> np.ndarray:
+    """The positive class from the threshold up, and otherwise the likeliest other."""
+    if threshold is None:
+        return probabilities.argmax(axis=1)
+    forced = probabilities.copy()
+    forced[:, positive] = np.where(probabilities[:, positive] >= threshold, 2, -1)
+    return forced.argmax(axis=1)
+
+
+def checked_positive(classes: Any, positive: Any, threshold: Any) -> int | None:
+    """The index of the positive class, once the threshold is seen to suit it."""
+    place = positive_index(classes, positive)
+    if threshold is not None:
+        arguments.share("threshold", threshold)
+        if place is None:
+            raise ValueError("Among several classes, a threshold needs a positive one.")
+    return place
+
+
+def threshold_for_rate(scores: np.ndarray, rate: float | np.floating) -> float:
+    """The one that selects the share of `scores` nearest to `rate`, ties and all."""
+    distinct, counts = np.unique(np.append(scores, np.inf), return_counts=True)
+    selected = counts[::-1].cumsum()[::-1] - 1
+    return float(distinct[np.abs(selected - rate * len(scores)).argmin()])

@@ -1,0 +1,106 @@
+"""A fitted table classifier as one Keras model, which is what its file holds."""
+
+import json
+import os
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_sfrl._types import Tensor
+from keras_sfrl.model.fair_model import (
+    FORMAT_VERSION,
+    FairContrastiveModel,
+    require_known_format,
+)
+from keras_sfrl.model.keras_internals import mark_as_called
+from keras_sfrl.tables.schema import Column
+
+_LARGEST_BATCH = 4096
+
+
+class Outputs(NamedTuple):
+    logits: np.ndarray
+    features: np.ndarray
+
+
+@keras.saving.register_keras_serializable(package="keras_sfrl")
+class TableModel(keras.Model):
+    """Takes the output of `to_matrix`, and gives calibrated logits and the features.
+
+    Args:
+        network: its encoder starts with a `TableEncoding`.
+        facts: all else that the classifier knows, as JSON's types.
+    """
+
+    def __init__(
+        self, network: FairContrastiveModel, facts: dict[str, Any], **kwargs: Any
+    ) -> None:
+        kwargs["dtype"] = "float32"
+        super().__init__(**kwargs)
+        self.network = network
+        self._facts = json.dumps(facts)  # As text, which Keras leaves alone.
+        self.scale = self.add_weight(
+            shape=(), initializer="ones", trainable=False, name="scale"
+        )
+        mark_as_called(self)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return json.loads(self._facts)
+
+    def update_facts(self, **facts: Any) -> None:
+        self._facts = json.dumps(self.facts | facts)
+
+    @property
+    def schema(self) -> Sequence[Column]:
+        return self.network.encoder.layers[0].schema
+
+    def call(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.network.networks.features(cells)
+        return ops.multiply(self.network.head(features), self.scale), features
+
+    def run(self, matrix: np.ndarray, output: str) -> np.ndarray:
+        """One of the `Outputs`, for any number of rows."""
+        results = []
+        for start in range(0, max(1, len(matrix)), _LARGEST_BATCH):
+            batch = matrix[start : start + _LARGEST_BATCH]
+            # Few sizes, because each is compiled anew.
+            size = next(s for s in (16, 256, _LARGEST_BATCH) if s >= len(batch))
+            padded = np.pad(batch, [(0, size - len(batch)), (0, 0)])
+            outputs = Outputs(*self.predict_on_batch(padded))
+            results.append(getattr(outputs, output)[: len(batch)])
+        return np.concatenate(results)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **keras.Layer.get_config(self),
+            "network": keras.saving.serialize_keras_object(self.network),
+            "facts": self._facts,
+            "format_version": FORMAT_VERSION,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        require_known_format(config.pop("format_version"))
+        network = keras.saving.deserialize_keras_object(config.pop("network"))
+        return cls(network, json.loads(config.pop("facts")), **config)
+
+
+def load_table_model(path: str | os.PathLike) -> TableModel:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    if Path(path).suffix != ".keras" or not zipfile.is_zipfile(path):
+        raise ValueError(f"{path} is not a .keras model, or it is damaged.")
+    model = keras.saving.load_model(path, compile=False)
+    if not isinstance(model, TableModel):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}, which knows no columns: "
+            "open it with `keras.saving.load_model`."
+        )
+    return model
