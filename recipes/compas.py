@@ -1,7 +1,7 @@
 """Does the method help on COMPAS, with 500 labels and no race? It may not.
 
-The file is ProPublica's compas-scores-two-years.csv, from
-https://github.com/propublica/compas-analysis (Angwin, Larson, Mattu and Kirchner, 2016).
+The file is ProPublica's compas-scores-two-years.csv (Angwin, Larson, Mattu and
+Kirchner, 2016), from https://github.com/propublica/compas-analysis.
 Its label records a new charge, which is not the same as a new offense.
 """
 

@@ -1,11 +1,16 @@
 """Small data and models for the tests."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 
 import keras_sfrl as sfrl
 
+ROOT = Path(__file__).parent.parent
 BACKEND = keras.backend.backend()
 QUICK = {"pretrain_epochs": 0, "verbose": 0}
 
@@ -28,6 +33,14 @@ def grouped(steps):
 
 def only_on(*backends):
     return pytest.mark.skipif(BACKEND not in backends, reason=f"only on {backends}")
+
+
+def run_python(*arguments):
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT / "tests", capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def blobs(rows, seed=0, classes=2, spread=1.0):

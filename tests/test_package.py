@@ -1,24 +1,12 @@
 """The package as a whole: its imports, its data and its recipe."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from helpers import only_on
+from helpers import ROOT, only_on, run_python
 
 import keras_sfrl as sfrl
-
-ROOT = Path(__file__).parent.parent
-
-
-def run_python(*arguments):
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=ROOT / "tests", capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_one_file_holds_all_private_imports():

@@ -86,7 +86,8 @@ def _read_predictions(y_pred: pd.Series, truths: Levels) -> Levels:
     if (predictions.codes < 0).any():
         raise ValueError(f"`y_pred` is missing in row {predictions.codes.argmin()}.")
     is_new = ~predictions.keys.isin(truths.keys)
-    if y_pred.dtype.kind == "f" and (predictions.numbers[is_new] % 1).any():
+    are_floats = pd.api.types.infer_dtype(y_pred) in ("floating", "mixed-integer-float")
+    if are_floats and (predictions.numbers[is_new] % 1).any():
         raise ValueError(
             "`y_pred` must hold classes: pass probabilities as `scores`. "
             f"Received: {predictions.names()[:3]}"

@@ -1,6 +1,9 @@
 """Each command: it checks its outputs, reads, calls the library, and writes."""
 
+import importlib
 import itertools
+import logging
+import os
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +29,7 @@ _READING = (
 
 
 def demo(options: Namespace) -> None:
+    _start_keras(options)
     from keras_sfrl.demo import run_demo
 
     folders = (Path("demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
@@ -84,12 +88,13 @@ def compare(options: Namespace) -> None:
     _check_outputs(options, json=(), html=())
     table = _read(options.table, options)
     audit_table = options.audit_table and _read(options.audit_table, options)
+    classifier = _new_classifier(options)
     result = sfrl.compare(
         table,
         options.label,
         groups=options.groups,
         audit_table=audit_table,
-        classifier=_new_classifier(options),
+        classifier=classifier,
         splits=options.splits,
         seed=options.seed,
         labeled=options.labeled,
@@ -118,7 +123,24 @@ def _check_outputs(options: Namespace, **suffixes: tuple[str, ...]) -> None:
             taken.add(path.resolve())
 
 
+def _start_keras(options: Namespace) -> None:
+    """As it loads, TensorFlow logs to the descriptor itself, whatever the log level."""
+    if options.debug:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    standard_error = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        importlib.import_module("keras").ops.zeros(())
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
 def _new_classifier(options: Namespace) -> "sfrl.TableClassifier":
+    _start_keras(options)
     return sfrl.TableClassifier(
         ignore=options.ignore,
         column_types=dict(options.types),
@@ -130,6 +152,7 @@ def _new_classifier(options: Namespace) -> "sfrl.TableClassifier":
 
 
 def _saved_classifier(options: Namespace) -> "sfrl.TableClassifier":
+    _start_keras(options)
     classifier = sfrl.TableClassifier.load(options.model)
     if options.threshold is not None:
         classifier.set_params(threshold=options.threshold)

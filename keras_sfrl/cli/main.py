@@ -1,6 +1,5 @@
 """Runs a command quietly, and ends any failure with one line."""
 
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,8 +10,6 @@ from keras_sfrl.cli.parser import make_parser
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
-    if not options.debug:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     try:
         with warnings.catch_warnings():
             if not options.debug:
@@ -37,9 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _ours() -> type[Warning]:
-    from keras_sfrl.tables.schema import UnknownCellsWarning
+    from keras_sfrl.tables.schema import DataWarning
 
-    return UnknownCellsWarning
+    return DataWarning
 
 
 def _say(kind: str, message: Any) -> None:

@@ -57,7 +57,7 @@ def split_rows(
 
 
 def overlap(has_audit_table: bool) -> float:
-    """Nadeau and Bengio's allowance for splits that share rows: tested over the rest."""
+    """Nadeau and Bengio's allowance for shared rows: the tested over the rest."""
     return 1.0 if has_audit_table else 1 / (TEST_EVERY - 1)
 
 

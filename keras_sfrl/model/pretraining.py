@@ -20,6 +20,8 @@ MAX_BATCH_SIZE = 64
 MAX_EPOCHS = 200
 # Batch statistics trail the weights by about a hundred steps.
 PATIENCE_STEPS, PATIENCE_EPOCHS = 200, 3
+# With more labeled rows than these allow, stopping would cost more than it saves.
+MOST_STEPS_UNSEEN, MOST_ROWS_TO_STOP_ON = 500, 8192
 MARGIN_OVER_COLLAPSE = 1.5
 SMALLEST_SHARE = 0.1
 
@@ -140,6 +142,10 @@ class Pretrainer:
         """With `stop_on`, stops early and keeps the weights that did best on it."""
         batches = endless_batches(labeled, min(len(labeled.y), self._batch_size), rng)
         steps = math.ceil(len(labeled.y) / self._batch_size)
+        if stop_on is not None:
+            steps = min(steps, MOST_STEPS_UNSEEN)
+            stride = math.ceil(len(stop_on.y) / MOST_ROWS_TO_STOP_ON)
+            stop_on = take_rows(stop_on, slice(None, None, stride))
         patience = max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / steps))
         progress = keras.utils.Progbar(
             epochs * steps,

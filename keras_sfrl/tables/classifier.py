@@ -26,7 +26,7 @@ from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.inference import infer_schema
 from keras_sfrl.tables.rows import Rows, training_classes
 from keras_sfrl.tables.schema import Column, Kind, to_matrix
-from keras_sfrl.tables.table_model import TableModel, load_table_model
+from keras_sfrl.tables.table_model import LARGEST_BATCH, TableModel, load_table_model
 
 
 class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -154,6 +154,11 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             arguments.positive_number(name, getattr(self, name))
         for name in "corruption", "validation_fraction":
             arguments.share(name, getattr(self, name))
+        if not 0 < self.validation_fraction <= 0.5:
+            rule = "above 0 and at most 0.5"
+            raise arguments.refuse(
+                "validation_fraction", rule, self.validation_fraction
+            )
 
     def _new_network(
         self, schema: Sequence[Column], num_classes: int, seed: int
@@ -183,6 +188,7 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             rows,
             epochs=self.epochs,
             validation_data=rows.held,
+            validation_batch_size=LARGEST_BATCH,
             callbacks=[stop, display.EpochBar(self.verbose)],
             verbose=0,
         ).history

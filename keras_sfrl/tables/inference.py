@@ -218,7 +218,9 @@ def _periods(days: np.ndarray) -> list[float]:
 
 
 def _show(value: Any, kind: Kind) -> str:
-    return str(np.datetime64(int(value // 1), "D")) if kind == "date" else f"{value:g}"
+    if kind == "date":
+        return str(np.datetime64(int(value // 1), "D"))
+    return f"{value:.0f}" if 1e5 < abs(value) < 1e15 else f"{value:g}"
 
 
 def _missing_note(count: int) -> str:

@@ -1,5 +1,6 @@
 """The part that each row plays in training."""
 
+import warnings
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import read_classes
+from keras_sfrl.tables.schema import DataWarning
 
 FEWEST_LABELED_ROWS = 10
 
@@ -27,6 +29,13 @@ def training_classes(labels: pd.Series) -> Levels:
         raise ValueError(
             "The labels must be classes, not measurements or identifiers. "
             f"Received: {len(names):,} values in {rows:,} rows, such as {names[:3]}"
+        )
+    if len(names) > 2 and 2 * levels.counts[levels.keys == "-1"].sum() > rows:
+        warnings.warn(
+            "Most labels are -1, which counts as a class. To mark those rows as "
+            "unlabeled, make their labels missing.",
+            DataWarning,
+            stacklevel=3,
         )
     return levels
 

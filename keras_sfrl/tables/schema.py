@@ -19,7 +19,11 @@ MISSING = -(2.0**100)
 OTHER = -1
 
 
-class UnknownCellsWarning(UserWarning):
+class DataWarning(UserWarning):
+    """The table can be used, but perhaps not as its owner expects."""
+
+
+class UnknownCellsWarning(DataWarning):
     """Some cells hold values that the model cannot use. They still get predictions."""
 
 

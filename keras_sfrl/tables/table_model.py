@@ -20,7 +20,7 @@ from keras_sfrl.model.fair_model import (
 from keras_sfrl.model.keras_internals import mark_as_called
 from keras_sfrl.tables.schema import Column
 
-_LARGEST_BATCH = 4096
+LARGEST_BATCH = 4096
 
 
 class Outputs(NamedTuple):
@@ -67,10 +67,10 @@ class TableModel(keras.Model):
     def run(self, matrix: np.ndarray, output: str) -> np.ndarray:
         """One of the `Outputs`, for any number of rows."""
         results = []
-        for start in range(0, max(1, len(matrix)), _LARGEST_BATCH):
-            batch = matrix[start : start + _LARGEST_BATCH]
+        for start in range(0, max(1, len(matrix)), LARGEST_BATCH):
+            batch = matrix[start : start + LARGEST_BATCH]
             # Few sizes, because each is compiled anew.
-            size = next(s for s in (16, 256, _LARGEST_BATCH) if s >= len(batch))
+            size = next(s for s in (16, 256, LARGEST_BATCH) if s >= len(batch))
             padded = np.pad(batch, [(0, size - len(batch)), (0, 0)])
             outputs = Outputs(*self.predict_on_batch(padded))
             results.append(getattr(outputs, output)[: len(batch)])

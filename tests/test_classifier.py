@@ -1,0 +1,324 @@
+"""`TableClassifier`, as a scikit-learn user meets it."""
+
+import copy
+import json
+import zipfile
+from pathlib import Path
+
+import h5py
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import BACKEND, run_python
+from loans import TEST, TRAIN, fitted, loans, make_classifier
+from scipy import special
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import keras_sfrl as sfrl
+from keras_sfrl.tables import decisions
+from keras_sfrl.tables.rows import Rows, training_classes
+
+SAVED = Path(__file__).parent / "saved"
+any_backend = pytest.mark.any_backend
+
+
+@pytest.mark.core
+def test_it_learns_from_raw_columns():
+    model = fitted()
+
+    probabilities = model.predict_proba(TEST)
+
+    assert model.classes_.tolist() == ["no", "yes"]
+    assert model.positive_ == "yes"
+    assert np.mean(model.predict(TEST) == TEST.repaid) > 0.8
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    assert model.transform(TEST).shape == (300, 16)
+    assert model.predict(TEST.head(0)).shape == (0,)
+
+
+def test_the_seed_fixes_the_model_and_ignored_columns_do_not_touch_it():
+    scrambled = TRAIN.assign(sex=TRAIN.repaid).drop(columns="repaid")
+
+    model = clone(fitted()).fit(scrambled, TRAIN.repaid.tolist())
+
+    np.testing.assert_array_equal(
+        model.predict_proba(TEST), fitted().predict_proba(TEST)
+    )
+
+
+@any_backend
+def test_predictions_do_not_depend_on_column_order_or_on_other_rows():
+    expected = fitted().predict_proba(TEST)
+    changed = TEST.iloc[:, ::-1].drop(columns=["sex", "repaid"]).assign(extra=1)
+
+    np.testing.assert_array_equal(fitted().predict_proba(changed), expected)
+    many = fitted().predict_proba(pd.concat([TEST] * 15))
+    np.testing.assert_allclose(many[-300:], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        fitted().predict_proba(TEST[7:8]), expected[7:8], atol=1e-5
+    )
+    with pytest.raises(ValueError, match="no column 'job'"):
+        fitted().predict(TEST.drop(columns="job"))
+
+
+@any_backend
+def test_a_new_category_gets_a_prediction_and_is_counted():
+    with pytest.warns(UserWarning, match="3 in 'job' .new, such as 'pilot'"):
+        probabilities = fitted().predict_proba(TEST.head(3).assign(job="pilot"))
+
+    assert np.isfinite(probabilities).all()
+
+
+@any_backend
+@pytest.mark.parametrize(
+    "labels",
+    [
+        TRAIN.repaid.map({"no": False, "yes": True}).astype("boolean"),
+        TRAIN.repaid.map({"no": 9, "yes": 10}).astype("Int64"),
+        pd.qcut(TRAIN.income, 4, list("dcba")).where(TRAIN.repaid.notna()),
+    ],
+    ids=["booleans", "integers", "four categories"],
+)
+def test_labels_come_back_in_their_own_type_also_from_a_file(labels, tmp_path):
+    x, known = TRAIN.drop(columns="repaid"), labels.dropna().tolist()
+    model = make_classifier(epochs=0).fit(x, labels.rename("target"))
+    model.save(tmp_path / "model.keras")
+
+    for each in model, sfrl.TableClassifier.load(tmp_path / "model.keras"):
+        predicted = each.predict(x[:200]).tolist()
+        assert each.classes_.tolist() == sorted(set(known))
+        assert type(predicted[0]) is type(known[0])
+        assert np.mean(np.equal(predicted, known)) > 0.7
+
+
+@any_backend
+def test_it_works_in_a_grid_search_with_missing_labels():
+    pipeline = make_pipeline(make_classifier(epochs=0))
+    grid = {"tableclassifier__ignore": [["income", "job"], ["sex"]]}
+    search = GridSearchCV(
+        pipeline, grid, cv=sfrl.LabeledFolds(2), scoring="roc_auc", error_score="raise"
+    )
+
+    search.fit(TRAIN.drop(columns="repaid"), TRAIN.repaid)
+
+    assert search.best_params_ == {"tableclassifier__ignore": ["sex"]}
+    assert search.best_score_ > 0.85
+
+
+@any_backend
+def test_it_feeds_a_later_step_of_a_pipeline_from_an_array():
+    x, y = TEST[["income", "age"]].to_numpy(), (TEST.income > 3000).to_numpy()
+    encoder = make_classifier(ignore=(), epochs=0)
+
+    assert make_pipeline(encoder, LogisticRegression()).fit(x, y).score(x, y) > 0.9
+
+
+@any_backend
+def test_training_stops_on_held_back_rows_and_keeps_the_best_weights():
+    model = make_classifier(epochs=60, patience=2, learning_rate=0.02)
+    model.fit(TRAIN, "repaid")
+
+    losses = model.history_.val_loss
+    assert len(losses) == losses.idxmin() + 3 < 60
+    held = model._training_rows(TRAIN, "repaid")[1].held
+    now = model.model_.network.evaluate(*held, verbose=0, return_dict=True)["loss"]
+    assert now == pytest.approx(losses.min(), rel=1e-4)
+
+
+def test_held_back_rows_of_each_class_are_kept_out_of_both_streams():
+    classes = np.repeat([0, 1, 2, -1], [50, 10, 1, 40])
+
+    rows = Rows.split(np.arange(101)[:, None], classes, share=0.2, seed=0)
+
+    assert np.bincount(rows.held[1]).tolist() == [10, 2]
+    assert not np.isin(rows.held[0], [*rows.labeled[0], *rows.unlabeled(32)]).any()
+
+
+def test_calibration_undoes_a_pull_towards_even_odds():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (5000, 3))
+    classes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+    assert decisions.calibrating_scale(logits / 4, classes) == pytest.approx(
+        4, rel=0.06
+    )
+
+
+@any_backend
+def test_probabilities_are_truer_risks_than_the_networks_own():
+    table = loans(3500)
+    table.loc[::8, "repaid"] = table.repaid.map({"no": "yes", "yes": "no"})
+    model = make_classifier(top_k=0.4, epochs=1, steps_per_epoch=300)
+    model.fit(table[:1500], "repaid")
+    test = table[1500:]
+
+    calibrated = model.predict_proba(test)
+
+    raw = special.softmax(np.log(calibrated) / model.model_.scale.numpy(), axis=1)
+    truth = np.arange(2000), (test.repaid == "yes").to_numpy(int)
+    assert -np.log(calibrated[truth]).mean() < -np.log(raw[truth]).mean() - 0.02
+
+
+@any_backend
+def test_the_positive_class_and_threshold_decide_and_are_saved(tmp_path):
+    model = copy.copy(fitted()).set_params(positive="no", threshold=0.9)
+    model.save(tmp_path / "model.keras")
+
+    loaded = sfrl.TableClassifier.load(tmp_path / "model.keras")
+
+    expected = np.where(model.predict_proba(TEST)[:, 0] >= 0.9, "no", "yes")
+    assert (expected != fitted().predict(TEST)).any()
+    np.testing.assert_array_equal(loaded.predict(TEST), expected)
+    assert loaded.audit(TEST, groups="sex").to_dict()["positive"] == "no"
+    pd.testing.assert_frame_equal(loaded.columns_, model.columns_)
+
+
+@pytest.mark.core
+def test_a_file_opens_in_a_new_process_on_another_back_end(tmp_path):
+    path = tmp_path / "model.keras"
+    fitted().save(path)
+    other = "jax" if BACKEND == "torch" else "tensorflow"
+
+    printed = run_python(
+        "-c",
+        f"""
+import os; os.environ["KERAS_BACKEND"] = {other!r}
+import keras, keras_sfrl as sfrl
+keras.saving.load_model({str(path)!r})
+from loans import TEST
+print(sfrl.TableClassifier.load({str(path)!r}).predict_proba(TEST).tolist())
+""",
+    )
+
+    expected = fitted().predict_proba(TEST)
+    np.testing.assert_allclose(json.loads(printed), expected, atol=1e-5)
+
+
+@any_backend
+def test_a_file_holds_no_pickle_and_no_rows(tmp_path):
+    fitted().save(tmp_path / "model.keras")
+
+    with zipfile.ZipFile(tmp_path / "model.keras") as file:
+        file.extractall(tmp_path / "parts")
+
+    names = sorted(part.name for part in (tmp_path / "parts").iterdir())
+    assert names == ["config.json", "metadata.json", "model.weights.h5"]
+    config = (tmp_path / "parts" / "config.json").read_text()
+    assert "Female" not in config
+    # The edges of the bins and the range are values of the column. No others are.
+    assert sum(f"{income:.1f}" in config for income in TRAIN.income) < 25
+    sizes = set()
+    with h5py.File(tmp_path / "parts" / "model.weights.h5") as weights:
+        weights.visititems(lambda _, item: sizes.update(getattr(item, "shape", ())))
+    assert 32 in sizes
+    assert not sizes & {400, 360, 200, 160, 40}
+
+
+@pytest.mark.core
+def test_a_table_model_of_format_1_opens_and_predicts_the_same():
+    expected = pd.read_csv(SAVED / "table_format_1.csv")
+
+    model = sfrl.TableClassifier.load(SAVED / "table_format_1.keras")
+
+    probabilities = model.predict_proba(expected)[:, 1]
+    np.testing.assert_allclose(probabilities, expected.probability, atol=1e-5)
+    assert model.predict(expected).tolist() == expected.prediction.tolist()
+    assert (model.positive, model.threshold) == ("no", 0.7)
+
+
+@any_backend
+def test_other_files_are_refused(tmp_path):
+    (tmp_path / "cut.keras").write_bytes((SAVED / "format_1.keras").read_bytes()[:999])
+
+    with pytest.raises(ValueError, match="damaged"):
+        sfrl.TableClassifier.load(tmp_path / "cut.keras")
+    with pytest.raises(ValueError, match="knows no columns"):
+        sfrl.TableClassifier.load(SAVED / "format_1.keras")
+    with pytest.raises(FileExistsError):
+        fitted().save(tmp_path / "cut.keras")
+
+
+def test_it_shows_where_the_method_looked():
+    table = TRAIN.set_axis(TRAIN.id)
+
+    hardest = fitted().hardest_rows(table, "repaid")
+    weights = fitted().unlabeled_weights(table, "repaid", draws=2)
+
+    assert len(hardest) == fitted().model_.network.top_k_rows(160)
+    assert hardest.loss.is_monotonic_decreasing
+    assert (hardest.index == hardest.row + 7000).all()
+    assert hardest.label.tolist() == table.repaid[hardest.index].tolist()
+    assert (hardest.label != hardest.prediction).tolist() == (
+        hardest.loss > 0.693
+    ).tolist()
+    assert weights.index.tolist() == list(range(7200, 7400))
+    assert weights.mean() == pytest.approx(1, abs=0.1)
+    assert weights.min() >= 0
+    assert weights.std() > 0.3
+
+
+@any_backend
+def test_its_audit_equals_an_audit_of_its_predictions_and_knows_its_inputs():
+    model, spelt = fitted(), TEST.assign(repaid=TEST.repaid.str.upper() + ".")
+
+    result = model.audit(spelt, groups=["sex", "job"])
+
+    expected = sfrl.audit(
+        TEST.repaid,
+        model.predict(TEST),
+        sensitive_features=TEST[["sex", "job"]],
+        scores=model.predict_proba(TEST),
+    )
+    pd.testing.assert_frame_equal(result.by_group, expected.by_group)
+    assert result.exposed == ["job"]
+    assert not model.audit(TEST.drop(columns="repaid"), groups="sex").has_labels
+    with pytest.raises(ValueError, match=r"\['no', 'yes'\]. Received: 'maybe'"):
+        model.audit(TEST.replace({"repaid": {"no": "maybe"}}), groups="sex")
+
+
+@any_backend
+def test_mixed_precision_does_not_round_the_cells():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    table = pd.DataFrame({"year": 2000 + np.arange(200) % 4})
+
+    model = make_classifier(ignore=()).fit(table, table.year.rename("late") > 2001)
+
+    assert model.predict(table[:4]).tolist() == [False, False, True, True]
+
+
+@any_backend
+@pytest.mark.parametrize(
+    ("settings", "labels", "message"),
+    [
+        ({}, "repayed", "no column 'repayed'.*nearest is 'repaid'"),
+        ({}, TRAIN.repaid[:9], "equally many rows"),
+        ({}, TRAIN.repaid[::-1], "different orders"),
+        ({}, [None] * 400, "at least two classes"),
+        ({}, ["yes"] * 400, "at least two classes"),
+        ({}, TRAIN.repaid.where(TRAIN.index < 6), "At least 10 rows"),
+        ({}, "income", "not measurements"),
+        ({"positive": "maybe"}, "repaid", "positive class must be one of"),
+        ({"threshold": 50}, "repaid", "threshold"),
+        ({"threshold": 0.5}, "job", "needs a positive one"),
+        ({"epochs": -1}, "repaid", "epochs"),
+        ({"validation_fraction": 1}, "repaid", "validation_fraction"),
+    ],
+)
+def test_bad_input_is_an_error(settings, labels, message):
+    with pytest.raises(ValueError, match=message):
+        make_classifier(**settings).fit(TRAIN, labels)
+
+
+def test_scikit_learns_mark_for_unlabeled_rows_gets_a_warning():
+    with pytest.warns(UserWarning, match="Most labels are -1"):
+        training_classes(pd.Series([0, 1] * 10 + [-1] * 100))
+
+
+def test_it_must_be_fitted_first():
+    with pytest.raises(NotFittedError):
+        make_classifier().predict(TEST)
