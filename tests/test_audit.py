@@ -173,6 +173,14 @@ def test_a_missing_group_value_is_a_group():
     assert table.small.all()
 
 
+def test_bands_keep_their_order():
+    bands = pd.cut(pd.Series([95, 5, 15]), [0, 9, 20, 100])
+
+    table = sfrl.audit([0, 1, 1], [0, 1, 0], sensitive_features=bands).by_group
+
+    assert [band.right for band in table.index] == [9, 20, 100]
+
+
 def test_a_rate_with_no_rows_is_undefined_and_so_are_the_odds_gaps():
     result = sfrl.audit([0, 1, 0, 0], [0, 1, 1, 0], sensitive_features=list("aabb"))
 
@@ -239,6 +247,7 @@ def test_indexes_never_realign_rows():
         ({"y_pred": [0, None, 1, 1]}, "missing in row 1"),
         ({"y_pred": np.eye(4)}, "one value per row"),
         ({"y_true": ["no", "yes"] * 2}, "no class in common"),
+        ({"y_pred": [-1, 1] * 2}, "name their two classes differently"),
         ({"positive": "yes"}, "positive class must be one of"),
         ({"scores": [0, np.nan, 0, 0]}, "finite.*row 1"),
         ({"scores": np.ones((4, 3))}, "a column for each"),

@@ -67,6 +67,28 @@ def test_predictions_do_not_depend_on_column_order_or_on_other_rows():
 
 
 @any_backend
+def test_arrays_pair_by_position_with_a_shuffled_table():
+    table = TEST.sample(frac=1, random_state=0)
+    expected = fitted().audit(TEST, groups="sex").summary
+
+    for groups in "sex", table.sex, table.sex.to_numpy(), {"job": table.sex.tolist()}:
+        result = fitted().audit(table, table.repaid.to_numpy(), groups=groups)
+        pd.testing.assert_frame_equal(result.summary, expected)
+    with pytest.raises(ValueError, match="different orders"):
+        fitted().audit(table, groups=TEST.sex)
+
+
+@any_backend
+def test_a_column_that_changed_since_training_is_noticed():
+    with pytest.warns(UserWarning, match="300 in 'income' .missing"):
+        fitted().predict(TEST.assign(income=None))
+    with pytest.warns(UserWarning, match="in 'income' .outside training's range"):
+        fitted().predict(TEST.assign(income=TEST.income * 100))
+    with pytest.raises(ValueError, match=r"'2\.519' may mark thousands"):
+        fitted().predict(TEST[:1].assign(income="2.519"))
+
+
+@any_backend
 def test_a_new_category_gets_a_prediction_and_is_counted():
     with pytest.warns(UserWarning, match="3 in 'job' .new, such as 'pilot'"):
         probabilities = fitted().predict_proba(TEST.head(3).assign(job="pilot"))
@@ -315,7 +337,7 @@ def test_bad_input_is_an_error(settings, labels, message):
 
 
 def test_scikit_learns_mark_for_unlabeled_rows_gets_a_warning():
-    with pytest.warns(UserWarning, match="Most labels are -1"):
+    with pytest.warns(UserWarning, match="commonest label is -1"):
         training_classes(pd.Series([0, 1] * 10 + [-1] * 100))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from keras import ops
-from loans import TRAIN
+from loans import TEST, TRAIN
 
 import keras_sfrl as sfrl
 from keras_sfrl.tables.encoding import TableEncoding
@@ -31,7 +31,9 @@ def test_each_column_gets_a_type_or_a_reason():
         remarks=None,
         name=[f"person {row}" for row in TRAIN.index],
         outcome=TRAIN.repaid.str.upper(),
-        gender=TRAIN.sex.str.lower(),
+        gender=TRAIN.sex.str[0],
+        paid=TRAIN.repaid.map({"no": "N", "yes": "Y"}),
+        children=pd.Series(["0", "1", "2", "3", "4+"] * 80),
     )
 
     notes = notes_of(table, ignore=["sex"])
@@ -49,9 +51,18 @@ def test_each_column_gets_a_type_or_a_reason():
         "remarks": "left out: empty",
         "name": "left out: an identifier or free text",
         "outcome": "left out: the label",
+        "paid": "left out: the label",
+        "children": "category: 5 values",
         "gender": "left out: repeats the ignored column 'sex'",
     }.items():
         assert notes[name].startswith(start), name
+
+
+def test_a_suspicious_column_gets_a_warning():
+    with pytest.warns(UserWarning, match="'repaid' gives away every label"):
+        infer_schema(TEST, (TEST.repaid == "yes").rename(None), [], None)
+    with pytest.warns(UserWarning, match="'age' has cells such as.*remove their unit"):
+        notes_of(TRAIN.assign(age=TRAIN.age.map("{:.0f} years".format, "ignore")))
 
 
 def test_types_can_be_overridden():

@@ -11,7 +11,7 @@ from scipy import stats
 import keras_sfrl as sfrl
 from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.result import FAIRNESS_METRICS, Comparison, mean_over_splits
-from keras_sfrl.comparison.splits import also_audited, split_rows
+from keras_sfrl.comparison.splits import split_rows
 
 any_backend = pytest.mark.any_backend
 
@@ -83,20 +83,29 @@ def test_the_matched_peer_selects_as_many_rows_as_ours(tasks):
 
 
 def test_an_audit_table_is_tested_on_and_never_trained_on(tasks):
-    audit_table = pd.concat([TEST, TRAIN.head(50)]).drop(columns="id")
+    audit_table = pd.concat([TEST, TRAIN.head(50)]).assign(
+        id=range(350), opened=lambda table: table.opened.astype("str") + " 00:00:00"
+    )
 
-    result = compare(TRAIN.drop(columns="sex"), audit_table=audit_table)
+    result = compare(TRAIN.assign(sex=None), audit_table=audit_table)
 
     assert not any(task.frame.income.isin(TRAIN.income[:50]).any() for task in tasks)
     assert "150 labeled and 200 unlabeled rows, and tests on 175" in result.notes[0]
     assert "50 more rows match one in the audit table" in result.notes[1]
 
 
-def test_strangers_who_look_alike_are_not_taken_for_audit_rows():
-    coarse = [table[["job", "age"]] for table in (TRAIN, TEST)]
+@pytest.mark.usefixtures("tasks")
+def test_among_rows_that_look_alike_only_an_identifier_shows_who_is_audited():
+    table, strangers = (
+        rows[["id", "sex", "repaid"]].assign(income=rows.income.round(-3) + 1)
+        for rows in (TRAIN, TEST.assign(id=TEST.id + 400))
+    )
 
-    assert len(pd.merge(*coarse)) > 100
-    assert not also_audited(coarse[0], np.ones(400, bool), coarse[1]).any()
+    apart = compare(table, audit_table=strangers)
+    overlapping = compare(table, audit_table=pd.concat([strangers, table[:30]]))
+
+    assert "match one" not in " ".join(apart.notes)
+    assert overlapping.notes[1].startswith("30 more rows match one")
 
 
 def test_the_interval_is_nadeau_and_bengios():
@@ -120,7 +129,7 @@ def made_up(ours, one_class=False):
         for seed, value in enumerate(values)
         for matched in {False, model != names.OURS}
     ]
-    return Comparison(pd.DataFrame(records), 0.25, None, [])
+    return Comparison(pd.DataFrame(records), 0.25, None, 2, [])
 
 
 @pytest.mark.parametrize(

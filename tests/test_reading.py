@@ -52,6 +52,8 @@ def csv_with(**columns):
         pytest.param(CSV.replace("\n", "\n\n,,,,,,,\n"), id="blank rows"),
         pytest.param("Loans, first quarter\n\n" + CSV, id="title"),
         pytest.param("Loans,,,,,,,\n" + CSV, id="padded title"),
+        pytest.param("Loans,Exported:,2024-03-01,by me,,,,\n" + CSV, id="long title"),
+        pytest.param("sep=;\n" + CSV.replace(",", ";"), id="Excel's hint"),
         pytest.param(CSV.replace("\n", ",\n"), id="trailing separators"),
         pytest.param(CSV.replace("nurse", " NURSE", 20), id="case"),
         pytest.param(CSV.replace("yes\n", "yes.\n", 20), id="full stops"),
@@ -125,6 +127,7 @@ def test_names_replace_a_header_and_never_a_row(read):
     names = [f"c{place}" for place in range(8)]
 
     assert len(read(CSV, names=names)) == len(read(BODY, names=names)) == len(TRAIN)
+    assert len(read("6999,,,,,,,no\n" + BODY, names=names)) == len(TRAIN) + 1
     assert list(read("2019,2020\n1,2\n", header=True)) == ["2019", "2020"]
 
 
@@ -156,6 +159,14 @@ def test_the_whole_file_decides_a_columns_type(read):
 
 def test_identifiers_keep_their_zeros(read):
     assert read("id,x\n007,1\n010,2\n").id.tolist() == ["007", "010"]
+
+
+def test_a_notation_leaves_other_columns_alone(read):
+    options = {"decimal": ",", "date_format": "%Y%m%d", "verbatim": ["id"]}
+
+    table = read("id;pay;day;rate\n1.001;201911;20190101;1,5\n", **options)
+
+    assert table.iloc[0].tolist() == ["1.001", "201911", "2019-01-01", "1.5"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from keras_sfrl.auditing.counts import Counts
-from keras_sfrl.auditing.groups import intersect, sensitive_columns
+from keras_sfrl.auditing.groups import intersect, named_inputs, sensitive_columns
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.auditing.scores import Scored
 from keras_sfrl.frames.cells import Levels
@@ -48,18 +48,15 @@ def audit(
     >>> result.by_group.accuracy.tolist()
     [1.0, 0.5]
     """
-    y_pred, sensitive = (
-        as_series(y_pred, "y_pred"),
-        sensitive_columns(sensitive_features),
-    )
-    given = {"y_pred": y_pred} | {f"sensitive {k}": v for k, v in sensitive.items()}
-    if y_true is not None:
-        given["y_true"] = as_series(y_true, "y_true")
-    require_paired(**given, **({} if scores is None else {"scores": scores}))
+    given = {"y_true": y_true, "y_pred": y_pred, "scores": scores}
+    y_pred = as_series(y_pred, "y_pred")
+    labels = as_series([] if y_true is None else y_true, "y_true")
+    sensitive = sensitive_columns(sensitive_features)
+    require_paired(**given, **named_inputs(sensitive_features))
     if len(y_pred) == 0:
         raise ValueError("An audit needs at least one row.")
 
-    truths = read_classes(given.get("y_true", y_pred.iloc[:0]), "`y_true`")
+    truths = read_classes(labels, "`y_true`")
     predictions = _read_predictions(y_pred, truths)
     if classes is None:
         classes = _classes(truths, predictions, positive)
@@ -104,6 +101,11 @@ def _classes(truths: Levels, predictions: Levels, positive: Any) -> list:
     """Those that occur. If only one does, it may be the negative one."""
     names = [*truths.names(), *predictions.names()]
     keys = truths.keys.union(predictions.keys)
+    if len(truths.keys) == len(predictions.keys) == 2 < len(keys):
+        raise ValueError(
+            "`y_true` and `y_pred` name their two classes differently. If there are "
+            f"three, give `classes`. Received: {names[:2]} and {names[2:]}"
+        )
     if len(keys) == 1 and positive is not None:
         names.append(positive)
     elif keys.isin(("0", "1")).all():

@@ -30,6 +30,13 @@ def sensitive_columns(features: Any) -> dict[str, pd.Series]:
     return found
 
 
+def named_inputs(features: Any) -> dict[str, Any]:
+    """What the user gave, for `require_paired`."""
+    if isinstance(features, Mapping):
+        return {f"sensitive {name}": values for name, values in features.items()}
+    return {"sensitive_features": features}
+
+
 def intersect(sensitive: Mapping[str, pd.Series]) -> tuple[np.ndarray, pd.Index]:
     """Each row's group, and the names of the groups that occur, in order."""
     group = np.zeros(1, int)
@@ -37,9 +44,13 @@ def intersect(sensitive: Mapping[str, pd.Series]) -> tuple[np.ndarray, pd.Index]
     for name, cells in sensitive.items():
         levels = Levels.of(cells)
         _require_few(len(levels.keys), sensitive)
-        levels = levels.in_order()
+        if getattr(cells.dtype, "ordered", False):
+            levels = levels.sorted_by(cells.cat.categories.get_indexer(levels.values))
+        else:
+            levels = levels.in_order()
         values = np.array([*levels.names(), MISSING_GROUP], object)
-        finer = group * len(values) + levels.codes % len(values)
+        codes = np.where(levels.codes < 0, len(values) - 1, levels.codes)
+        finer = group * len(values) + codes
         group, occurring = pd.factorize(finer, sort=True)
         _require_few(len(occurring), sensitive)
         coarser, own = np.divmod(occurring, len(values))

@@ -78,10 +78,11 @@ def audit(options: Namespace) -> None:
     _check_outputs(options, json=(), html=())
     table = _read(options.table, options)
     columns.require_columns(options.groups, table.columns, "to make groups of")
-    result = _saved_classifier(options).audit(
-        table, options.label, groups=options.groups
-    )
+    classifier = _saved_classifier(options)
+    result = classifier.audit(table, options.label, groups=options.groups)
     _report(result, options)
+    if not result.has_labels:
+        print(f"If the labels are not in {classifier.label_!r}, give --label.")
 
 
 def compare(options: Namespace) -> None:
@@ -105,7 +106,13 @@ def compare(options: Namespace) -> None:
 
 
 def _read(path: Path, options: Namespace) -> pd.DataFrame:
-    return sfrl.read_table(path, **{name: getattr(options, name) for name in _READING})
+    if path.suffix == ".keras":
+        raise ValueError(f"{path} is a model, where a table is expected.")
+    settings = {name: getattr(options, name) for name in _READING}
+    verbatim = columns.as_names(
+        getattr(options, "id", getattr(options, "groups", None))
+    )
+    return sfrl.read_table(path, verbatim=verbatim, **settings)
 
 
 def _check_outputs(options: Namespace, **suffixes: tuple[str, ...]) -> None:

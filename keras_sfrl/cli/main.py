@@ -24,6 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("error", "Interrupted.")
         return 130
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        sys.stdout = None
+        return 141
     except Exception as error:
         if options.debug:
             raise

@@ -68,7 +68,9 @@ def compare(
     with warnings.catch_warnings(action="ignore", category=UnknownCellsWarning):
         records = _run(study, planned, ceilings, verbose)
     allowance = overlap(study.has_audit_table)
-    return Comparison(records, allowance, best_peer, _notes(study, planned))
+    return Comparison(
+        records, allowance, best_peer, len(study.classes), _notes(study, planned)
+    )
 
 
 def _run(

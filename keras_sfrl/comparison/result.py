@@ -47,6 +47,7 @@ class Comparison(Report):
         records: pd.DataFrame,
         overlap: float,
         best_peer: str | None,
+        num_classes: int,
         notes: Sequence[str],
     ) -> None:
         plain = records[~records.matched]
@@ -61,6 +62,7 @@ class Comparison(Report):
         ]
         self.runs = pd.concat(runs).drop(columns="matched").set_index(["model", "seed"])
         self.notes, self._overlap = list(notes), overlap
+        self._num_classes = num_classes
 
     @property
     def models(self) -> list[str]:
@@ -79,13 +81,16 @@ class Comparison(Report):
 
     def mean(self, model: str, metric: str) -> Estimate:
         estimate = mean_over_splits(self._values(model, metric), self._overlap)
-        top = np.inf if metric == "equalized_odds_sum" else 1
-        return Estimate._make(np.clip(estimate, 0, top))
+        return Estimate._make(np.clip(estimate, 0, self._most(metric)))
+
+    def _most(self, metric: str) -> int:
+        return self._num_classes if metric == "equalized_odds_sum" else 1
 
     def difference(self, model: str, metric: str) -> Estimate:
         """keras-sfrl's figure less this model's, paired split by split."""
         paired = self._values(names.OURS, metric) - self._values(model, metric)
-        return mean_over_splits(paired, self._overlap)
+        estimate, most = mean_over_splits(paired, self._overlap), self._most(metric)
+        return Estimate._make(np.clip(estimate, -most, most))
 
     @functools.cached_property
     def summary(self) -> pd.DataFrame:

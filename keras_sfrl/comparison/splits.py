@@ -6,8 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.frames.cells import Levels
-
 TEST_EVERY = 5
 
 
@@ -62,26 +60,21 @@ def overlap(has_audit_table: bool) -> float:
 
 
 def also_audited(
-    table: pd.DataFrame, has_label: np.ndarray, audit_table: pd.DataFrame
+    rows: np.ndarray, has_label: np.ndarray, audit_rows: np.ndarray
 ) -> np.ndarray:
-    """The rows of `table` that `audit_table` has too, in all shared columns.
+    """Which of the `rows` of numbers are among the `audit_rows` too.
 
     Strangers look alike too, so none count unless audit rows have a look-alike in
-    `table` clearly more often than its own rows do.
+    `rows` clearly more often than those do among themselves.
     """
-    codes = {}
-    for name in table.columns.intersection(audit_table.columns):
-        cells = [t[[name]].iloc[:, 0].astype("str") for t in (table, audit_table)]
-        codes[name] = Levels.of(pd.concat(cells)).codes
-    if not codes:
-        raise ValueError("The audit table has none of the table's columns.")
-    rows = pd.util.hash_pandas_object(pd.DataFrame(codes), index=False)
-    own, audited = rows.iloc[: len(table)], rows.iloc[len(table) :]
-
+    own, audited = (
+        pd.util.hash_pandas_object(pd.DataFrame(matrix), index=False)
+        for matrix in (rows, audit_rows)
+    )
     chance = own.duplicated(keep=False).mean()
     noise = np.sqrt(chance * (1 - chance) * (1 / len(audited) + 2 / len(own)))
     if audited.isin(own).mean() <= chance + 3 * noise:
-        return np.zeros(len(table), bool)
+        return np.zeros(len(rows), bool)
     # Each audit row accounts for one look-alike, and a labeled one would leak the most.
     own = own.iloc[np.argsort(~has_label, kind="stable")]
     is_taken = own.groupby(own).cumcount() < own.map(audited.value_counts())

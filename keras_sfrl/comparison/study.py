@@ -13,12 +13,13 @@ from keras_sfrl.auditing.groups import intersect
 from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.splits import Split, also_audited, split_rows
 from keras_sfrl.frames import columns
+from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import class_codes, read_classes
 from keras_sfrl.tables import decisions
 from keras_sfrl.tables.classifier import TableClassifier
-from keras_sfrl.tables.inference import infer_schema
+from keras_sfrl.tables.inference import IDENTIFIER, infer_schema
 from keras_sfrl.tables.rows import training_classes
-from keras_sfrl.tables.schema import to_matrix
+from keras_sfrl.tables.schema import Column, to_matrix
 
 _FEWEST_ROWS_TO_TEST_ON = 10
 _MOST_ROWS_TO_MATCH_ON = 50_000
@@ -59,13 +60,33 @@ class Study:
         self.has_audit_table = audit_table is not None
         is_shared = np.zeros(len(table), bool)
         if audit_table is not None:
-            is_shared = also_audited(
-                table.drop(columns=label), levels.codes >= 0, audit_table
-            )
+            is_shared = self._shared(table, levels.codes >= 0, audit_table)
         self._table, self.shared_rows = table[~is_shared], int(is_shared.sum())
         self._true, self._tested_true = map(self._true_of, (self._table, self._tested))
         if (count := np.sum(self._tested_true >= 0)) < _FEWEST_ROWS_TO_TEST_ON:
             raise ValueError(f"Too few rows have a label to test on: {count}.")
+
+    def _shared(
+        self, table: pd.DataFrame, has_label: np.ndarray, audit_table: pd.DataFrame
+    ) -> np.ndarray:
+        """Matches rows as the models read them, since files spell cells differently."""
+        schema, notes = self._schema(table)
+        tables = table, audit_table
+        own, audited = (to_matrix(each, schema, warn_about=()) for each in tables)
+        matches = [also_audited(own, has_label, audited)]
+        # An identifier tells apart rows whose inputs are too coarse to.
+        for note in notes:
+            if note["note"].startswith(IDENTIFIER) and note["column"] in audit_table:
+                cells = (columns.column(each, note["column"], "") for each in tables)
+                ids = Levels.of(pd.concat(cells).astype("str")).codes
+                with_ids = np.c_[np.vstack([own, audited]), ids]
+                first, second = np.split(with_ids, [len(own)])
+                matches.append(also_audited(first, has_label, second))
+        return max(matches, key=np.sum)
+
+    def _schema(self, table: pd.DataFrame) -> tuple[list[Column], list[dict[str, str]]]:
+        types = self._classifier.column_types
+        return infer_schema(table, self._labels(table), self._withheld, types)
 
     def _labels(self, table: pd.DataFrame) -> pd.Series:
         return columns.column(table, self._label, "to take labels from")
@@ -92,9 +113,7 @@ class Study:
 
     def task(self, split: Split) -> peers.Task:
         frame = self._table.iloc[split.training].reset_index(drop=True)
-        schema, notes = infer_schema(
-            frame, self._labels(frame), self._withheld, self._classifier.column_types
-        )
+        schema, notes = self._schema(frame)
         to_matrix(self._tested.iloc[split.test], schema)  # Fails before any training.
         types = {column.name: column.kind for column in schema}
         settings = self._classifier.get_params() | {
@@ -128,20 +147,18 @@ class Study:
         sample = task.frame.head(_MOST_ROWS_TO_MATCH_ON)
         for name, train in self.models(split, ceilings).items():
             predict_proba = train(task)
-            thresholds = {False: threshold}
+            cuts = [(threshold, False)]
             if positive is not None and name == names.OURS:
                 ours = decisions.decide(predict_proba(sample), positive, threshold)
+                our_rate = np.mean(ours == positive)
             elif positive is not None and name in names.PEERS:
-                scores, rate = (
-                    predict_proba(sample)[:, positive],
-                    np.mean(ours == positive),
-                )
-                thresholds[True] = decisions.threshold_for_rate(scores, rate)
+                scores = predict_proba(sample)[:, positive]
+                cuts.append((decisions.threshold_for_rate(scores, our_rate), True))
             probabilities = predict_proba(test)
             yield [
-                {"seed": split.seed, "model": name, "matched": matched}
+                {"seed": split.seed, "model": name, "matched": is_matched}
                 | self._measure(split, decisions.decide(probabilities, positive, cut))
-                for matched, cut in thresholds.items()
+                for cut, is_matched in cuts
             ]
 
     def _measure(self, split: Split, predicted: np.ndarray) -> dict[str, Any]:

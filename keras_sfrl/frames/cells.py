@@ -134,3 +134,17 @@ def same_cells(first: pd.Series, second: pd.Series) -> bool:
         if not np.array_equal(one.codes, other.codes_among(one.keys, -2, -1)):
             return False
     return True
+
+
+def recodes(first: pd.Series, second: pd.Series) -> bool:
+    """Whether each value of one column always goes with one of the other, and back.
+
+    Values must repeat, or any two columns of measurements would.
+    """
+    for rows in (slice(100), slice(None)):
+        one, other = (Levels.of(cells.iloc[rows]).codes for cells in (first, second))
+        both = (one >= 0) & (other >= 0)
+        pairs = pd.DataFrame({"one": one, "other": other})[both].drop_duplicates()
+        if not (pairs.one.is_unique and pairs.other.is_unique):
+            return False
+    return len(pairs) > 1 and both.sum() >= max(20, 3 * len(pairs))

@@ -91,13 +91,17 @@ def table_and_labels(table: Any, labels: Any) -> tuple[pd.DataFrame, pd.Series]:
     frame = as_frame(table, "X")
     if isinstance(labels, str):
         return frame, column(frame, labels.strip(), "to take labels from")
-    labels = as_series(labels, "y")
-    require_paired(X=frame, y=labels)
-    return frame, labels
+    series = as_series(labels, "y")
+    require_paired(X=frame if isinstance(table, dict) else table, y=labels)
+    return frame, series.set_axis(frame.index)
 
 
 def require_paired(**inputs: Any) -> None:
-    """Rows pair up by position. Refuses inputs where that cannot be what was meant."""
+    """Rows pair up by position. Refuses inputs where that cannot be what was meant.
+
+    Pass them as the user did: an array has no index to disagree with.
+    """
+    inputs = {name: values for name, values in inputs.items() if values is not None}
     lengths = {name: len(values) for name, values in inputs.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(
@@ -110,7 +114,7 @@ def require_paired(**inputs: Any) -> None:
     ]
     for place, (name, index) in enumerate(indexes):
         for other_name, other in indexes[:place]:
-            if not index.equals(other) and index.isin(other).all():
+            if not index.equals(other) and index.isin(other).mean() > 0.9:
                 raise ValueError(
                     f"The indexes of `{other_name}` and `{name}` hold the same rows in "
                     "different orders. Pair them by index with `.reindex(...)`, or by "

@@ -4,6 +4,7 @@ import collections
 import csv
 import io
 import itertools
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +20,8 @@ def read_grid(path: Path, separator: str | None, encoding: str) -> pd.DataFrame:
     """All cells as text, from the first line that is wide enough to be no title."""
     with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as file:
         lines = list(itertools.islice(file, _SAMPLE_LINES))
+    if lines and re.fullmatch(r"\ufeff?sep=.\s*", lines[0]):  # Excel's own hint.
+        lines[0] = "\n"
     separator = separator or _likeliest_separator(lines)
     widths = _widths(lines, separator)
     if not widths:

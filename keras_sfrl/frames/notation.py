@@ -13,6 +13,8 @@ from keras_sfrl.frames.cells import MISSING_MARKS, Levels
 _SPACES = " \u00a0\u202f"
 _CURRENCY = f"[{_SPACES}]*[$€£¥₹][{_SPACES}]*"
 _GROUPING = f"{_SPACES}'’"
+_DOTTED = r"-?\d*\.\d+"
+_WIDEST = pd.Timestamp("2000-12-30 20:30:40")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 _LOCAL_DATE = (
     r"(\w+,? )?(\d{1,2}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
@@ -36,7 +38,11 @@ def plain_numbers(text: pd.Series, decimal: str) -> pd.Series:
 
 def plain_dates(text: pd.Series, date_format: str) -> pd.Series:
     dates = pd.to_datetime(text, format=date_format, errors="coerce", utc=True)
-    return dates.dt.tz_localize(None).astype("str")
+    # Or "%Y%m%d" would make the first of January of the amount 201911.
+    is_short = text.str.isdigit() & (
+        text.str.len() < len(_WIDEST.strftime(date_format))
+    )
+    return dates.mask(is_short).dt.tz_localize(None).astype("str")
 
 
 def rewritten(
@@ -62,17 +68,23 @@ def rewritten(
             f"The column {text.name!r} has {strays.iloc[0]!r}, which is no number "
             f"under --decimal {decimal!r}. Write the column in one notation."
         )
+    # One more 0 settles that this dot marks no thousands, for `refuse_thousands`.
+    numbers = numbers.str.replace(r"^(-?\d{1,3}\.\d{3})$", r"\g<1>0", regex=True)
     return text if len(strays) else numbers.fillna(text)
 
 
 def _refuse_possible_thousands(text: pd.Series) -> None:
     """`950` and `1.200`: a writer of decimals would have put `950.000`, or `1.2`."""
-    dotted = text[text.str.fullmatch(r"-?\d*\.\d+")]
-    if (
-        dotted.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all()
-        and (dotted.str.endswith("0").any() or len(dotted) >= 30)
-        and text.str.fullmatch(r"-?\d{1,3}").any()
-    ):
+    dotted = text[text.str.fullmatch(_DOTTED)]
+    is_telling = dotted.str.endswith("0").any() or len(dotted) >= 30
+    if is_telling and text.str.fullmatch(r"-?\d{1,3}").any():
+        refuse_thousands(dotted)
+
+
+def refuse_thousands(text: pd.Series) -> None:
+    """Raises if every dot in these cells could mark thousands."""
+    dotted = text[text.str.fullmatch(_DOTTED)]
+    if len(dotted) and dotted.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all():
         raise ValueError(
             f"In the column {text.name!r}, the dot of {dotted.iloc[0]!r} may mark "
             "thousands. If so, give --decimal ',' and if not, --decimal '.' "

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from keras_sfrl import encoders
 from keras_sfrl.auditing.api import audit
+from keras_sfrl.auditing.groups import named_inputs
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.augmenters import TableAugmenter
 from keras_sfrl.frames import columns
@@ -123,12 +124,13 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         positive = self._positive_among(classes.names())
         schema, notes = infer_schema(frame, labels, self.ignore, self.column_types)
         matrix = to_matrix(frame, schema, warn_about=("number", "date"))
+        seed = int(check_random_state(self.random_state).randint(2**30))
+        rows = Rows.split(matrix, classes.codes, self.validation_fraction, seed)
         if self.verbose:
             display.print_columns(notes)
             display.print_classes(classes.names(), classes.counts, positive)
+            print(f"{rows.is_held.sum():,} are held back, to stop and calibrate on")
 
-        seed = int(check_random_state(self.random_state).randint(2**30))
-        rows = Rows.split(matrix, classes.codes, self.validation_fraction, seed)
         network = self._new_network(schema, len(classes.keys), seed)
         self._fit(network, rows, epochs=0, verbose=display.bar_verbosity(self.verbose))
         history = self._train(network, rows) if self.epochs else {}
@@ -282,17 +284,18 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             X: the rows.
             y: their labels, or a column's name. By default, the column that is named
                 as the training labels were, if there is one.
-            groups: the names of the sensitive columns of `X`, or a DataFrame or Series.
+            groups: the names of the sensitive columns of `X`, or else their values, as
+                a DataFrame, Series, array or dict.
         """
         check_is_fitted(self)
         frame = columns.as_frame(X, "X")
         if y is None:
             y = columns.find(str(self.label_), frame.columns)
-        labels = None if y is None else columns.table_and_labels(frame, y)[1]
-        if isinstance(groups, pd.Series | pd.DataFrame):
-            columns.require_paired(X=frame, groups=groups)
-        else:
+        labels = None if y is None else columns.table_and_labels(X, y)[1].array
+        if isinstance(groups, str | list | tuple | pd.Index):
             groups = columns.select(frame, groups, "to make groups of")
+        elif isinstance(X, pd.DataFrame):
+            columns.require_paired(X=X, **named_inputs(groups))
         probabilities = self.predict_proba(frame)
         return audit(
             labels,

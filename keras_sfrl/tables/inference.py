@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from keras_sfrl.frames import columns, notation
-from keras_sfrl.frames.cells import Levels, same_cells, typed_numbers
-from keras_sfrl.tables.schema import KINDS, LARGEST, Column, Kind, read_values
+from keras_sfrl.frames.cells import Levels, recodes, same_cells, typed_numbers
+from keras_sfrl.tables.schema import KINDS, LARGEST, Column, Kind, read_values, warn
 
 BINS = 16
 MAX_CATEGORIES = 100
 # Beyond that many categories a rare one may be somebody's name, which is not saved.
 FEWEST_ROWS_OF_A_CATEGORY = 5
 MAX_COLUMNS = 5000
+IDENTIFIER = "an identifier"
 _CLEAR_MAJORITY = 0.8
 _YEAR, _WEEK, _DAY = 365.2425, 7.0, 1.0
 _IDENTIFIER_NAME = re.compile(r"(^|[^a-zA-Z])(?i:id|key|no|index)$|[a-z](Id|ID)$")
@@ -46,9 +47,8 @@ def infer_schema(
             f"A table may have {MAX_COLUMNS:,} columns. Received: {frame.shape[1]:,}"
         )
 
-    is_labeled = Levels.of(labels, classes=True).codes >= 0
-    labeled, labels = frame[is_labeled], labels[is_labeled]
     withheld = [cells for name, cells in frame.items() if name in ignore]
+    classes = Levels.of(labels, classes=True).codes
     schema, notes = [], []
     for (name, cells), repeats in zip(
         frame.items(), frame.columns.duplicated(), strict=True
@@ -59,7 +59,7 @@ def infer_schema(
             if repeats:
                 raise _LeftOut("repeats an earlier column's name")
             _screen(frame, name, [] if name in column_types else withheld)
-            if _is_the_label(labeled[[name]].iloc[:, 0], labels):
+            if _is_the_label(cells, labels, classes):
                 raise _LeftOut("the label")
             column, note = _describe(cells, column_types.get(name))
         except _LeftOut as reason:
@@ -89,21 +89,27 @@ def _screen(frame: pd.DataFrame, name: str, withheld: list[pd.Series]) -> None:
 
 def _copies(cells: pd.Series, ignored: pd.Series) -> bool:
     try:
-        return same_cells(cells, ignored)
+        return same_cells(cells, ignored) or recodes(cells, ignored)
     except ValueError:  # An ignored column may hold anything, such as lists.
         return False
 
 
-def _is_the_label(cells: pd.Series, labels: pd.Series) -> bool:
-    """A copy of the labels or, under their name, what they were plainly made from."""
-    if same_cells(cells, labels):
+def _is_the_label(cells: pd.Series, labels: pd.Series, classes: np.ndarray) -> bool:
+    """A column of the labels' name, a copy of them, or one filled in only with them."""
+    if isinstance(labels.name, str) and cells.name == labels.name.strip():
         return True
-    if cells.name != str(labels.name).strip():
+    known = classes >= 0
+    if same_cells(cells[known], labels[known]):
+        return True
+    if not recodes(cells[known], pd.Series(classes[known])):
         return False
-    values = Levels.of(cells, classes=True).codes
-    classes = Levels.of(labels, classes=True).codes
-    pairs = pd.DataFrame({"value": values, "label": classes}).drop_duplicates()
-    return pairs.value.is_unique and pairs.label.is_unique
+    if not known.all() and (Levels.of(cells[~known]).codes < 0).all():
+        return True
+    warn(
+        f"The column {cells.name!r} gives away every label. If the labels were made "
+        "from it, ignore it."
+    )
+    return False
 
 
 def _describe(cells: pd.Series, given: Kind | None) -> tuple[Column, str]:
@@ -126,9 +132,11 @@ def _kind_of(levels: Levels) -> Kind:
     is_number = ~np.isnan(levels.numbers)
     if len(levels.keys) <= 2 and levels.keys.isin(("0", "1")).all():
         return "number" if str(levels.values[0])[:1].isdigit() else "category"
-    if is_number.mean() >= _CLEAR_MAJORITY:
-        return "number"
-    if (is_number | notation.local_numbers(levels)).mean() >= _CLEAR_MAJORITY:
+    is_local = notation.local_numbers(levels)
+    is_band = levels.keys.str.contains(r"\d") & ~is_number & ~is_local
+    if len(levels.keys) <= BINS and is_band.any():
+        return "category"  # As in 0, 1, 2, 3 and "4+".
+    if (is_number | is_local).mean() >= _CLEAR_MAJORITY:
         return "number"
     is_date = ~np.isnan(levels.days) | notation.local_dates(levels)
     return "date" if is_date.mean() >= _CLEAR_MAJORITY else "category"
@@ -140,8 +148,14 @@ def _describe_categories(
     distinct, has_missing = len(levels.keys), bool((levels.codes < 0).any())
     if distinct + has_missing < 2:
         raise _LeftOut("constant")
+    has_unit = levels.keys.str.fullmatch(r"-?[\d.,]+ ?[^\d\s]{1,8}")
+    if inferred and distinct > BINS and has_unit.mean() >= _CLEAR_MAJORITY:
+        warn(
+            f"The column {name!r} has cells such as {levels.values[0]!r}, which count "
+            "as text. If they are numbers, remove their unit."
+        )
     if inferred and distinct > max(10, 0.9 * levels.counts.sum()):
-        raise _LeftOut("an identifier or free text: nearly every cell differs")
+        raise _LeftOut(f"{IDENTIFIER} or free text: nearly every cell differs")
     counts = pd.Series(levels.counts, levels.keys).sort_index()
     note = f"{distinct:,} {'values' if distinct > 1 else 'value'}"
     if distinct > MAX_CATEGORIES:
@@ -149,7 +163,8 @@ def _describe_categories(
         if counts.empty:
             raise _LeftOut(f"none of its {note} fills {FEWEST_ROWS_OF_A_CATEGORY} rows")
         note += f", of which the {distinct - len(counts):,} rarest count as one"
-    if numbers := (~np.isnan(levels.numbers)).sum() * (distinct > 2):
+    numbers = np.sum(~np.isnan(levels.numbers))
+    if numbers and distinct > 2:
         note += f"; {numbers:,} of them are numbers"
     column = Column(
         name,
@@ -173,7 +188,7 @@ def _describe_values(
             raise ValueError(f"The column {cells.name!r} has no {kind} in any cell.")
         raise _LeftOut("empty")
     if inferred and kind == "number" and _is_identifier(cells.name, known):
-        raise _LeftOut("an identifier: whole numbers that never repeat")
+        raise _LeftOut(f"{IDENTIFIER}: whole numbers that never repeat")
     if len(distinct) + (missing > 0) < 2:
         raise _LeftOut("constant")
 

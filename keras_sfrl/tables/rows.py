@@ -1,6 +1,5 @@
 """The part that each row plays in training."""
 
-import warnings
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,9 +7,18 @@ import pandas as pd
 
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import read_classes
-from keras_sfrl.tables.schema import DataWarning
+from keras_sfrl.tables.schema import warn
 
 FEWEST_LABELED_ROWS = 10
+_MAY_MEAN_UNLABELED = (
+    "-1",
+    "-",
+    "none",
+    "unknown",
+    "missing",
+    "unlabeled",
+    "unlabelled",
+)
 
 
 def training_classes(labels: pd.Series) -> Levels:
@@ -30,12 +38,11 @@ def training_classes(labels: pd.Series) -> Levels:
             "The labels must be classes, not measurements or identifiers. "
             f"Received: {len(names):,} values in {rows:,} rows, such as {names[:3]}"
         )
-    if len(names) > 2 and 2 * levels.counts[levels.keys == "-1"].sum() > rows:
-        warnings.warn(
-            "Most labels are -1, which counts as a class. To mark those rows as "
-            "unlabeled, make their labels missing.",
-            DataWarning,
-            stacklevel=3,
+    most = levels.counts.argmax()
+    if len(names) > 2 and levels.keys[most] in _MAY_MEAN_UNLABELED:
+        warn(
+            f"The commonest label is {names[most]!r}, which counts as a class. To mark "
+            "those rows as unlabeled, make their labels missing."
         )
     return levels
 

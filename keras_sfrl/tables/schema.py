@@ -17,6 +17,7 @@ KINDS = ("number", "category", "date")
 LARGEST = 1e30
 MISSING = -(2.0**100)
 OTHER = -1
+_FEWEST_ROWS_THAT_SHOW_A_SHIFT = 20
 
 
 class DataWarning(UserWarning):
@@ -25,6 +26,10 @@ class DataWarning(UserWarning):
 
 class UnknownCellsWarning(DataWarning):
     """Some cells hold values that the model cannot use. They still get predictions."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,20 +54,48 @@ class Column:
     median: float = 0.0
     periods: Sequence[float] = ()
 
-    def read(self, cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
-        """A number for each cell, and the count of each value that is unknown."""
-        if self.kind != "category":
-            values, unknown = read_values(cells, self.kind)
-            if len(unknown) > 2 and np.isnan(values).all():
-                raise ValueError(
-                    f"The column {self.name!r} must hold {self.kind}s, as in training. "
-                    f"Received: {unknown.index[:3].tolist()}"
-                )
-            return np.where(np.isnan(values), MISSING, values), unknown
+    def read(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
+        """A number for each cell, and how many cells are unknown, by reason."""
+        is_category = self.kind == "category"
+        values, unknown = (self._categories if is_category else self._values)(cells)
+        if not self.has_missing and not unknown:
+            unknown["missing, as none was in training"] = np.sum(values == MISSING)
+        return values, unknown
+
+    def _categories(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
         levels = Levels.of(cells)
         is_new = ~levels.keys.isin(self.categories)
-        unknown = pd.Series(levels.counts[is_new], levels.values[is_new])
+        new = pd.Series(levels.counts[is_new], levels.values[is_new])
+        unknown = _counted("new or rare" if self.has_others else "new", new)
         return levels.codes_among(self.categories, OTHER, MISSING), unknown
+
+    def _values(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
+        values, strays = read_values(cells, self.kind)
+        known, unknown = values[~np.isnan(values)], _counted(f"no {self.kind}", strays)
+        if len(strays) > 2 and len(known) == 0:
+            raise ValueError(
+                f"The column {self.name!r} must hold {self.kind}s, as in training. "
+                f"Received: {strays.index[:3].tolist()}"
+            )
+        if self.kind == "number" and 10 * self._in_range(known) < len(known):
+            if (
+                2 * self._in_range(1000 * known) > len(known)
+                and cells.dtype.kind == "O"
+            ):
+                notation.refuse_thousands(cells.dropna().astype("str"))
+            if len(known) >= _FEWEST_ROWS_THAT_SHOW_A_SHIFT:
+                unknown["outside training's range"] = len(known) - self._in_range(known)
+        return np.where(np.isnan(values), MISSING, values), unknown
+
+    def _in_range(self, values: np.ndarray) -> int:
+        values = values.astype("float32")  # As the knots were.
+        return int(np.sum((self.knots[0] <= values) & (values <= self.knots[-1])))
+
+
+def _counted(reason: str, counts: pd.Series) -> dict[str, int]:
+    if counts.empty:
+        return {}
+    return {f"{reason}, such as {str(counts.index[0])[:40]!r}": counts.sum()}
 
 
 def read_values(
@@ -96,15 +129,10 @@ def to_matrix(
     for place, column in enumerate(schema):
         cells = columns.column(frame, column.name, "for the model to read")
         matrix[:, place], unknown = column.read(cells)
-        if len(unknown) and column.kind in warn_about:
-            total += unknown.sum()
-            what = f"no {column.kind}"
-            if column.kind == "category":
-                what = "new or rare" if column.has_others else "new"
-            remarks.append(
-                f"{unknown.sum():,} in {column.name!r} "
-                f"({what}, such as {str(unknown.index[0])[:40]!r})"
-            )
+        for reason, count in unknown.items():
+            if count and column.kind in warn_about:
+                total += count
+                remarks.append(f"{count:,} in {column.name!r} ({reason})")
     if remarks:
         warnings.warn(
             f"Cells with a value that the model does not know: {total:,}. "
