@@ -1,16 +1,16 @@
 """Self-supervised fair representation learning without demographics, for Keras 3."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from keras_sfrl import _hooks
+from keras_sfrl import _hooks, _lazy
 
 if TYPE_CHECKING:
-    from keras_sfrl import augmenters, callbacks, datasets, encoders
+    from keras_sfrl import augmenters, callbacks, datasets, encoders, plots
     from keras_sfrl.auditing.api import audit
     from keras_sfrl.comparison.api import compare
     from keras_sfrl.frames.reading import read_table
     from keras_sfrl.model.fair_model import FairContrastiveModel
+    from keras_sfrl.model.heads import fit_head
     from keras_sfrl.tables.classifier import TableClassifier
     from keras_sfrl.tables.folds import LabeledFolds
 
@@ -24,27 +24,25 @@ __all__ = [
     "compare",
     "datasets",
     "encoders",
+    "fit_head",
+    "plots",
     "read_table",
 ]
 __version__ = "0.2.0"
 
-# Names load on first use: Keras takes seconds, and `--help` and audits do without it.
-_HOMES = {
-    "FairContrastiveModel": "model.fair_model",
-    "LabeledFolds": "tables.folds",
-    "TableClassifier": "tables.classifier",
-    "audit": "auditing.api",
-    "compare": "comparison.api",
-    "read_table": "frames.reading",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in __all__:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = _lazy.loader(
+    __name__,
+    dict.fromkeys(__all__)
+    | {
+        "FairContrastiveModel": "model.fair_model",
+        "LabeledFolds": "tables.folds",
+        "TableClassifier": "tables.classifier",
+        "audit": "auditing.api",
+        "compare": "comparison.api",
+        "fit_head": "model.heads",
+        "read_table": "frames.reading",
+    },
+)
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,10 @@ import wrapt
 
 _SAVED_CLASSES = {
     "FairContrastiveModel": "keras_sfrl.model.fair_model",
+    "ImageAugmenter": "keras_sfrl.augmenters",
+    "Pixels": "keras_sfrl.model.pixels",
     "TableAugmenter": "keras_sfrl.augmenters",
+    "VectorAugmenter": "keras_sfrl.augmenters",
     "TableEncoding": "keras_sfrl.tables.encoding",
     "TableModel": "keras_sfrl.tables.table_model",
 }

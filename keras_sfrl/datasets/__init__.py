@@ -1,22 +1,27 @@
-"""Data that ships with the package."""
+"""The bundled Adult table, and pipelines of images from TFDS or a folder."""
 
-from importlib import resources
+from typing import TYPE_CHECKING
 
-import pandas as pd
+from keras_sfrl import _lazy
+
+if TYPE_CHECKING:
+    from keras_sfrl.datasets.adult import load_adult
+    from keras_sfrl.datasets.folder import from_folder
+    from keras_sfrl.datasets.pipelines import ImageData
+    from keras_sfrl.datasets.tfds import from_tfds
+
+__all__ = ["ImageData", "from_folder", "from_tfds", "load_adult"]
+
+__getattr__ = _lazy.loader(
+    __name__,
+    {
+        "ImageData": "pipelines",
+        "from_folder": "folder",
+        "from_tfds": "tfds",
+        "load_adult": "adult",
+    },
+)
 
 
-def load_adult() -> pd.DataFrame:
-    """The Adult census table: 48,842 people, and whether each earns over $50,000.
-
-    The label is `income`, `"<=50K"` or `">50K"`. Text columns are categorical, and
-    unknown values are missing. `sex` and `race` are sensitive, and `fnlwgt` is a
-    sampling weight: keep all three from the model.
-
-    Becker and Kohavi (1996), UCI Machine Learning Repository, doi:10.24432/C5XW20,
-    under CC BY 4.0. `ADULT.md`, beside this file, states the changes.
-    """
-    with (resources.files(__name__) / "adult.csv.xz").open("rb") as file:
-        table = pd.read_csv(file, compression="xz")
-    return table.astype(
-        dict.fromkeys(table.select_dtypes(exclude="number"), "category")
-    )
+def __dir__() -> list[str]:
+    return __all__

@@ -25,6 +25,11 @@ def read_classes(labels: pd.Series, name: str) -> Levels:
         return levels.in_order()
 
 
+def as_classes(labels: pd.Series) -> pd.Categorical:
+    levels = read_classes(labels, "The labels")
+    return pd.Categorical.from_codes(levels.codes, pd.Index(levels.names(), object))
+
+
 def class_keys(classes: Collection) -> list[str]:
     return keys_of(pd.Series(classes, dtype=object), classes=True).tolist()
 

@@ -41,8 +41,7 @@ class Networks:
     def statistics(self) -> list[keras.Variable]:
         """The weights that a forward pass may move, as batch normalization does."""
         layers = (self.augmenter, self.encoder, self.projector)
-        trainable = (layer for layer in layers if layer is not None and layer.trainable)
-        return [w for layer in trainable for w in layer.non_trainable_weights]
+        return [w for layer in layers if layer is not None for w in _statistics(layer)]
 
     def two_views(self, examples: Nested) -> Nested:
         """2n views of n examples. Views i and i + n are a pair."""
@@ -72,3 +71,11 @@ class Networks:
         dtype = self.head.compute_dtype
         terms = (ops.sum(ops.cast(loss, dtype)) for loss in layer.losses)
         return sum(terms, ops.zeros((), dtype))
+
+
+def _statistics(layer: keras.Layer) -> list[keras.Variable]:
+    """Leaves out frozen parts, which can be large, and which a step would copy."""
+    parts = layer.layers if isinstance(layer, keras.Model) else []
+    in_parts = {id(weight) for part in parts for weight in part.weights}
+    own = [w for w in layer.non_trainable_weights if id(w) not in in_parts]
+    return own * layer.trainable + [w for part in parts for w in _statistics(part)]

@@ -37,6 +37,14 @@ def share(name: str, value: Any) -> float:
     return float(value)
 
 
+def span(name: str, value: Any, most: float = math.inf) -> tuple[float, float]:
+    is_pair = isinstance(value, Sequence) and len(value) == 2
+    if not is_pair or not 0 < value[0] <= value[1] <= most:
+        limit = "" if most == math.inf else f" and at most {most}"
+        raise refuse(name, f"a pair (least, most), above 0{limit}", value)
+    return float(value[0]), float(value[1])
+
+
 def one_of(name: str, value: Any, choices: tuple) -> Any:
     if value not in choices:
         raise refuse(name, f"one of {choices}", value)

@@ -15,7 +15,7 @@ from keras_sfrl.backends import backend
 from keras_sfrl.method.alignment import PASSES
 from keras_sfrl.method.networks import Labeled, Networks
 from keras_sfrl.method.step import Algorithm
-from keras_sfrl.model import arguments, building, sources
+from keras_sfrl.model import arguments, building, pixels, sources
 from keras_sfrl.model.inspection import Inspector
 from keras_sfrl.model.keras_internals import KeepsWeights, mark_as_called
 from keras_sfrl.model.labeled import check_label_shape
@@ -166,10 +166,16 @@ class FairContrastiveModel(KeepsWeights):
         rows = tree.flatten(inputs)[0].shape[0]
         return keras.KerasTensor((rows, self.num_classes), self.head.compute_dtype)
 
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        """Class probabilities. The arguments are as in Keras."""
+        pixels.require_declared_range(self.encoder, x, "x")
+        return super().predict(x, *args, **kwargs)
+
     def embed(
         self, x: Any, batch_size: int | None = None, verbose: int | Auto = 0
     ) -> np.ndarray:
         """The encoder's output for each example. Takes what `predict` takes."""
+        pixels.require_declared_range(self.encoder, x, "x")
         return self._inspector.embed(x, batch_size, verbose)
 
     def alignment_scores(self, views: Nested, labeled: Any) -> np.ndarray:
@@ -186,6 +192,16 @@ class FairContrastiveModel(KeepsWeights):
             An array of shape (2n,). A view with a positive score gets a weight.
         """
         return self._inspector.alignment_scores(views, labeled)
+
+    def example_weights(
+        self, x: Nested, labeled: Any, *, batch_size: int = 256, draws: int = 4
+    ) -> np.ndarray:
+        """The weight that the next step would give each unlabeled example in `x`.
+
+        Weights average 1. They depend on the views and on the rest of the batch, so
+        each is a mean over `draws` random batches. Changes nothing.
+        """
+        return self._inspector.example_weights(x, labeled, batch_size, draws)
 
     def per_sample_gradients(self, views: Nested) -> list[np.ndarray]:
         """`∇θ l_i` for 2n views, taken as in `alignment_scores`.
@@ -359,9 +375,11 @@ class FairContrastiveModel(KeepsWeights):
         results = super().get_metrics_result()
         return {name: value for name, value in results.items() if name != "loss"}
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. `loss` is the top-k loss of all rows, at training's share."""
-        results = super().evaluate(*args, **kwargs)
+        if not kwargs.get("_use_cached_eval_dataset"):  # `fit` has checked its own.
+            pixels.require_declared_range(self.encoder, x, "x")
+        results = super().evaluate(x, *args, **kwargs)
         if math.isnan(results["loss"] if isinstance(results, dict) else results[0]):
             raise ValueError(
                 "The evaluation loss is NaN. Inputs must be finite, and labels whole "

@@ -1,32 +1,41 @@
 """Looks into a model without changing it: embeddings, scores and gradients."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import keras
 import numpy as np
 from keras import ops, tree
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
 from keras_sfrl.method.alignment import PASSES, JacobianPass, top_k_gradient
-from keras_sfrl.method.networks import Labeled, Networks
-from keras_sfrl.model import sources
+from keras_sfrl.method.losses import view_weights
+from keras_sfrl.method.networks import Labeled
+from keras_sfrl.model import arguments, pixels, sources
 from keras_sfrl.model.keras_internals import KeepsWeights
 from keras_sfrl.model.labeled import read_labeled
+from keras_sfrl.model.training_data import auto_labeled_rows
 
 if TYPE_CHECKING:
     from keras_sfrl.model.fair_model import FairContrastiveModel
 
 
 class _Embedder(KeepsWeights):
-    """Lends Keras's `predict`, with all its kinds of input, to the encoder."""
+    """Lends Keras's `predict`, with all its kinds of input, to an encoder."""
 
-    def __init__(self, networks: Networks) -> None:
+    def __init__(self, encoder: keras.Layer) -> None:
         super().__init__(autocast=False, name="embedder")
-        self.encoder, self._features = networks.encoder, networks.features
+        self.encoder = encoder
 
     def call(self, inputs: Nested) -> Tensor:
-        return self._features(inputs)
+        return ops.cast(self.encoder(inputs, training=False), self.variable_dtype)
+
+
+def embed_with(encoder: keras.Layer, x: Nested) -> np.ndarray:
+    pixels.require_declared_range(encoder, x, "labeled")
+    return _Embedder(encoder).predict(x, verbose=0)
 
 
 class Inspector:
@@ -38,7 +47,7 @@ class Inspector:
 
     def embed(self, x: Any, batch_size: int | None, verbose: int | str) -> np.ndarray:
         def make() -> _Embedder:
-            embedder = _Embedder(self._model.networks)
+            embedder = _Embedder(self._model.encoder)
             embedder.run_eagerly = self._model.run_eagerly
             embedder.jit_compile = self._model.jit_compile
             return embedder
@@ -46,21 +55,46 @@ class Inspector:
         return self._cached(make, "embed").predict(x, batch_size, verbose)
 
     def alignment_scores(self, views: Nested, labeled: Any) -> np.ndarray:
-        model = self._model
-        networks, views = model.networks, self._read_views(views)
-        labeled, _ = read_labeled(labeled, model.num_classes)
-        k = model.top_k_rows(len(labeled.y))
-
-        def scores(views: Nested, labeled: Labeled) -> Tensor:
-            losses = labeled.losses(networks.logits(labeled.x))
-            one = ops.ones((), losses.dtype)
-            direction = top_k_gradient(networks, labeled, losses, k, one)
-            passed = PASSES[model.gradients](
-                networks, views, model.temperature, direction
-            )
-            return passed.scores()
-
+        views = self._read_views(views)
+        labeled, _ = read_labeled(labeled, self._model.num_classes)
+        k = self._model.top_k_rows(len(labeled.y))
+        scores = functools.partial(self._scores, k)
         return self._run(scores, ("scores", k), views, labeled)
+
+    def example_weights(
+        self, x: Nested, labeled: Any, batch_size: int, draws: int
+    ) -> np.ndarray:
+        arguments.whole_number("batch_size", batch_size, least=2)
+        arguments.whole_number("draws", draws, least=1)
+        model, x = self._model, self._read(x, "x")
+        rows, rng = sources.row_count(x), np.random.default_rng(model.progress.seed)
+        if rows < 2 or model.weighting == "uniform":
+            return np.ones(rows)
+        labeled, _ = read_labeled(labeled, model.num_classes)
+        if not isinstance(model.top_k, int):  # More than a step takes, to be steadier.
+            most = 4 * auto_labeled_rows(batch_size)
+            labeled = sources.take_rows(labeled, rng.permutation(len(labeled.y))[:most])
+        k, size = model.top_k_rows(len(labeled.y)), min(batch_size, rows)
+
+        def weights(examples: Nested, labeled: Labeled) -> Tensor:
+            scores = self._scores(k, model.networks.two_views(examples), labeled)
+            return ops.mean(ops.reshape(view_weights(scores), (2, -1)), axis=0)
+
+        totals, counts = np.zeros((2, rows))
+        for _ in range(draws):
+            for batch in np.resize(rng.permutation(rows), (-(-rows // size), size)):
+                examples = sources.take_rows(x, batch)
+                totals[batch] += self._run(weights, ("weights", k), examples, labeled)
+                counts[batch] += 1
+        return totals / counts
+
+    def _scores(self, k: int, views: Nested, labeled: Labeled) -> Tensor:
+        model, networks = self._model, self._model.networks
+        losses = labeled.losses(networks.logits(labeled.x))
+        one = ops.ones((), losses.dtype)
+        direction = top_k_gradient(networks, labeled, losses, k, one)
+        passed = PASSES[model.gradients](networks, views, model.temperature, direction)
+        return passed.scores()
 
     def per_sample_gradients(self, views: Nested) -> list[np.ndarray]:
         model = self._model
@@ -71,16 +105,20 @@ class Inspector:
 
         return self._run(gradients, ("gradients",), self._read_views(views))
 
+    def _read(self, inputs: Nested, name: str) -> Nested:
+        inputs = sources.in_floatx(sources.as_arrays(inputs, name))
+        sources.require_finite(inputs, name)
+        self._model.prepare(inputs)
+        return inputs
+
     def _read_views(self, views: Nested) -> Nested:
-        views = sources.in_floatx(sources.as_arrays(views, "views"))
-        sources.require_finite(views, "views")
+        views = self._read(views, "views")
         count = sources.row_count(views)
         if count == 0 or count % 2:
             raise ValueError(
                 "`views` must hold 2n views, of which i and i + n are a pair. "
                 f"Received: {count} views"
             )
-        self._model.prepare(views)
         return views
 
     def _run(self, function: Callable, key: tuple, *arguments: Nested) -> Any:

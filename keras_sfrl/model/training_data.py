@@ -10,7 +10,7 @@ from keras import tree
 
 from keras_sfrl._types import Nested
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import arguments, sources
+from keras_sfrl.model import arguments, pixels, sources
 from keras_sfrl.model.keras_internals import EpochAdapter
 from keras_sfrl.model.labeled import (
     endless_batches,
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
     from keras_sfrl.model.fair_model import FairContrastiveModel
 
 SMALLEST_AUTO_LABELED_BATCH = 128
+
+
+def auto_labeled_rows(unlabeled_rows: int) -> int:
+    return max(2 * unlabeled_rows, SMALLEST_AUTO_LABELED_BATCH)
 
 
 def pack(unlabeled: Nested, labeled: Labeled) -> tuple:
@@ -97,6 +101,7 @@ class TrainingData:
         self._unlabeled = read_unlabeled(
             unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle
         )
+        self._check_value_range()
         if sources.row_count(self._unlabeled.first_batch) == 1:
             warnings.warn(
                 "A batch of `unlabeled` has one row, so it has no negatives and its "
@@ -113,6 +118,13 @@ class TrainingData:
             validation_data, validation_steps, validation_batch_size, batch_size
         )
 
+    def _check_value_range(self) -> None:
+        streams = {"labeled": self.labeled.x, "unlabeled": self._unlabeled.first_batch}
+        pixels.require_alike(**streams)
+        for name, images in streams.items():
+            for layer in self._model.encoder, self._model.augmenter:
+                pixels.require_declared_range(layer, images, name)
+
     def _labeled_rows(self, requested: int | str, streamed_size: int | None) -> int:
         if isinstance(requested, str):
             if streamed_size is not None:
@@ -120,8 +132,7 @@ class TrainingData:
             # A number of rows means little against a batch that the user never chose.
             if self._model.whole_labeled_set or isinstance(self._model.top_k, int):
                 return len(self.labeled.y)
-            views = 2 * sources.row_count(self._unlabeled.first_batch)
-            return max(views, SMALLEST_AUTO_LABELED_BATCH)
+            return auto_labeled_rows(sources.row_count(self._unlabeled.first_batch))
         if streamed_size is not None:
             raise sources.makes_own_batches("labeled", "labeled_batch_size", requested)
         return int(requested)
@@ -146,6 +157,7 @@ class TrainingData:
             raise ValueError(f"`{name}` is endless: pass `validation_steps`.")
         elif not isinstance(data, Iterator):  # A generator has no batch to spare.
             read_labeled(sources.Stream(data, name).first_batch, num_classes, name)
+        pixels.require_declared_range(self._model.encoder, data, name)
         return {name: data, "validation_steps": steps, "validation_batch_size": size}
 
     def _batch_spec(self) -> tuple:

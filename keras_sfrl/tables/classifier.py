@@ -22,7 +22,7 @@ from keras_sfrl.frames.classes import class_codes, read_classes
 from keras_sfrl.frames.writing import new_file, to_plain
 from keras_sfrl.model import arguments
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.tables import decisions, display, explanation
+from keras_sfrl.tables import decisions, display
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.inference import infer_schema
 from keras_sfrl.tables.rows import Rows, training_classes
@@ -318,7 +318,7 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         index, rows = self._training_rows(X, y)
         inputs, classes = rows.labeled
         logits = self.model_.run(inputs, "logits") / float(self.model_.scale.numpy())
-        losses = explanation.row_losses(logits, classes)
+        losses = -special.log_softmax(logits, axis=1)[np.arange(len(classes)), classes]
         k = self.model_.network.top_k_rows(len(classes))
         hardest = np.argsort(-losses, kind="stable")[:k]
         places = np.flatnonzero(rows.is_trained)[hardest]
@@ -336,10 +336,12 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         Give the table and labels that `fit` got. Weights average 1, and each is the
         mean over `draws` random batches, so sums over many rows are the steadiest.
         """
-        arguments.whole_number("draws", draws, least=1)
         index, rows = self._training_rows(X, y)
-        weights = explanation.row_weights(
-            self.model_.network, rows, self.batch_size, draws
+        weights = self.model_.network.example_weights(
+            rows.inputs[rows.classes < 0],
+            rows.labeled,
+            batch_size=self.batch_size,
+            draws=draws,
         )
         return pd.Series(weights, index[rows.classes < 0], name="weight")
 

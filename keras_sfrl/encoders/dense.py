@@ -1,9 +1,10 @@
-"""Ready encoders. Any Keras layer that gives one vector per example works as well."""
+"""The encoder of rows of numbers."""
 
 from collections.abc import Sequence
 
 import keras
-import numpy as np
+
+from keras_sfrl.encoders.seeding import initializers
 
 
 def mlp(
@@ -22,17 +23,15 @@ def mlp(
         seed: fixes the initial weights.
         name: the model's name.
 
-    >>> mlp((32, 8))(np.ones((5, 3))).shape[1]
+    >>> mlp((32, 8))(keras.ops.ones((5, 3))).shape[1]
     8
     """
     if len(units) == 0:
         raise ValueError(f"`units` must name at least one layer. Received: {units}")
-    rng = np.random.default_rng(seed)
+    starts = initializers(keras.initializers.GlorotUniform, seed)
 
     def dense(width: int, activation: str | None) -> keras.Layer:
-        own_seed = None if seed is None else int(rng.integers(2**30))
-        initializer = keras.initializers.GlorotUniform(own_seed)
-        return keras.layers.Dense(width, activation, kernel_initializer=initializer)
+        return keras.layers.Dense(width, activation, kernel_initializer=next(starts))
 
     layers = []
     for width in units[:-1]:

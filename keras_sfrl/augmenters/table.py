@@ -1,4 +1,4 @@
-"""Ready augmenters. Any Keras layer that gives a random view of each example works."""
+"""Views of a table's rows."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,0 +1,139 @@
+"""The three tf.data pipelines of a set of images, wherever it is stored."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from keras_sfrl._types import Tensor
+from keras_sfrl.auditing.api import audit
+from keras_sfrl.auditing.result import Audit
+from keras_sfrl.datasets.roles import Roles
+from keras_sfrl.model import arguments
+from keras_sfrl.model.training_data import auto_labeled_rows
+
+ImageSize = int | tuple[int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageData:
+    """Batches of uint8 images. No pipeline holds a group.
+
+    Attributes:
+        unlabeled: images alone, reshuffled for each epoch.
+        labeled: `(images, class indexes)`.
+        audit: the same, of images that are in neither of those, in a fixed order.
+        audit_labels: the class index of each of them.
+        audit_groups: their sensitive columns.
+        classes: the classes' names, by index.
+    """
+
+    unlabeled: tf.data.Dataset
+    labeled: tf.data.Dataset
+    audit: tf.data.Dataset
+    audit_labels: np.ndarray = dataclasses.field(repr=False)
+    audit_groups: pd.DataFrame = dataclasses.field(repr=False)
+    classes: list
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return tuple(self.unlabeled.element_spec.shape[1:])
+
+    def audit_model(self, model: keras.Model) -> Audit:
+        """Audits any model that gives a probability for each class."""
+        if self.audit_groups.empty:
+            raise ValueError("An audit needs `groups`, and `audit` above 0.")
+        probabilities = model.predict(self.audit, verbose=0)
+        classes = np.array(self.classes, object)
+        return audit(
+            classes[self.audit_labels],
+            classes[probabilities.argmax(axis=1)],
+            sensitive_features=self.audit_groups,
+            scores=probabilities,
+            classes=self.classes,
+        )
+
+
+class Records(NamedTuple):
+    """Images as they are stored.
+
+    Attributes:
+        items: one string for each, always in the same order.
+        decode: turns an item into uint8 of shape (height, width, channels).
+        shuffle_buffer: how many items may be held at once.
+    """
+
+    items: tf.data.Dataset
+    decode: Callable[[Tensor], Tensor]
+    shuffle_buffer: int
+
+
+def checked_size(image_size: ImageSize) -> tuple[int, int]:
+    sides = np.broadcast_to(image_size, 2) if np.size(image_size) <= 2 else [image_size]
+    height, width = (arguments.whole_number("image_size", s, least=1) for s in sides)
+    return height, width
+
+
+def resized(image: Tensor, size: tuple[int, int]) -> Tensor:
+    """The largest central part that has the shape of `size`, scaled to it."""
+    shape = tf.shape(image)[:2]
+    zoom = tf.reduce_min(shape / size)
+    kept = tf.maximum(tf.cast(tf.round(zoom * size), "int32"), 1)
+    image = tf.image.resize_with_crop_or_pad(image, kept[0], kept[1])
+    return tf.saturate_cast(
+        tf.round(tf.image.resize(image, size, antialias=True)), "uint8"
+    )
+
+
+def make_pipelines(
+    records: Records,
+    labels: pd.Categorical,
+    groups: pd.DataFrame,
+    roles: Roles,
+    size: tuple[int, int],
+    batch_size: int,
+    seed: int,
+) -> ImageData:
+    arguments.whole_number("batch_size", batch_size, least=2)
+    classes = labels.codes.astype("int32")
+
+    def chosen(mask: np.ndarray) -> tf.data.Dataset:
+        """Filters before decoding, which is most of the work."""
+        facts = tf.data.Dataset.from_tensor_slices((classes, mask))
+        return (
+            tf.data.Dataset.zip(records.items, facts)
+            .filter(lambda item, facts: facts[1])
+            .map(lambda item, facts: (item, facts[0]))
+            .apply(tf.data.experimental.assert_cardinality(int(mask.sum())))
+        )
+
+    def decoded(pairs: tf.data.Dataset) -> tf.data.Dataset:
+        return pairs.map(
+            lambda item, y: (resized(records.decode(item), size), y),
+            num_parallel_calls=tf.data.AUTOTUNE,
+        )
+
+    unlabeled = chosen(roles.unlabeled).shuffle(records.shuffle_buffer, seed)
+    unlabeled = decoded(unlabeled).map(lambda image, y: image)
+    # Whole batches, as a shorter last one would be compiled anew.
+    rows = min(batch_size, int(roles.unlabeled.sum()))
+    # Shuffled, as files come class by class and `validation_split` takes the last.
+    labeled = decoded(chosen(roles.labeled)).shuffle(
+        int(roles.labeled.sum()), seed, reshuffle_each_iteration=False
+    )
+    return ImageData(
+        unlabeled.batch(rows, drop_remainder=True).prefetch(2),
+        labeled.batch(auto_labeled_rows(rows)).prefetch(2),
+        decoded(chosen(roles.audit)).batch(batch_size).prefetch(2),
+        classes[roles.audit],
+        groups[roles.audit].reset_index(drop=True),
+        labels.categories.tolist(),
+    )

@@ -1,0 +1,178 @@
+"""`from_tfds`: a TensorFlow Datasets data set as the method's three pipelines."""
+
+import functools
+import itertools
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from keras_sfrl.datasets import pipelines
+from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
+from keras_sfrl.datasets.roles import Amount, assign_roles
+from keras_sfrl.frames.classes import as_classes
+from keras_sfrl.frames.columns import as_names, nearest
+from keras_sfrl.model import arguments
+
+_SHUFFLE_BUFFER = 4096  # TFDS has shuffled its files' records once already.
+
+
+def from_tfds(
+    dataset: str | tfds.core.DatasetBuilder,
+    *,
+    label: str = "label",
+    groups: str | Sequence[str] = (),
+    split: str = "train",
+    labeled: Amount | None = None,
+    audit: Amount | str = 0.2,
+    image: str = "image",
+    image_size: ImageSize | None = None,
+    channels: int | None = None,
+    batch_size: int = 256,
+    seed: int = 0,
+    data_dir: str | os.PathLike | None = None,
+) -> ImageData:
+    """Splits a data set into unlabeled, labeled and audit images, and streams each.
+
+    Args:
+        dataset: its name or its builder. It is downloaded and prepared if need be.
+        label: the feature to predict. A nested one is named as "attributes/Smiling".
+        groups: the sensitive features. They go to `audit_groups` and nowhere else.
+        split: what to read, such as "train", "all" or "train+unlabelled".
+        labeled: how many images keep their labels, or what share. None keeps all that
+            have one; if that leaves none unlabeled, they serve as both.
+        audit: how many images to set aside, or what share, or another split's name.
+        image: the feature that holds the image.
+        image_size: a side, or (height, width). Images are cut to that shape about
+            their center, then scaled. By default, the size that all of them have.
+        channels: 1 or 3. By default, the data set's own.
+        batch_size: unlabeled images in each batch.
+        seed: fixes the split and the order.
+        data_dir: where TFDS keeps data sets.
+    """
+    is_name = isinstance(dataset, str)
+    builder: Any = tfds.builder(dataset, data_dir=data_dir) if is_name else dataset
+    groups = as_names(groups)
+    features = _checked_features(builder, image, [label, *groups])
+    *sides, depth = features[image].shape
+    if image_size is None and None in sides:
+        raise ValueError("The images differ in size: give `image_size`.")
+    size = pipelines.checked_size(tuple(sides) if image_size is None else image_size)
+    channels = arguments.one_of("channels", channels, (None, 1, 3)) or depth or 3
+    if not builder.is_prepared():
+        builder.download_and_prepare()
+
+    splits = [split]
+    drawn: Any = audit
+    if isinstance(audit, str):
+        _require_apart(builder, split, audit)
+        splits.append(audit)
+        counts = [builder.info.splits[name].num_examples for name in splits]
+        drawn = np.repeat([False, True], counts)
+    table = _read_columns(builder, splits, {n: features[n] for n in (label, *groups)})
+    is_named = isinstance(features[label], tfds.features.ClassLabel)
+    labels = table[label].array if is_named else as_classes(table[label])
+    roles = assign_roles(
+        labels.codes >= 0, np.ones(len(table), bool), labeled, drawn, seed
+    )
+    if (labels.codes[roles.audit] < 0).any():
+        raise ValueError(f"The split {audit!r} has images with no {label!r} to audit.")
+
+    encoded = _read(builder, splits, [image], {image: tfds.decode.SkipDecoding()})
+    records = Records(
+        encoded.map(operator.itemgetter(image)),
+        functools.partial(
+            tf.io.decode_image, channels=channels, expand_animations=False
+        ),
+        _SHUFFLE_BUFFER,
+    )
+    return pipelines.make_pipelines(
+        records, labels, table[groups], roles, size, batch_size, seed
+    )
+
+
+def _leaves(features: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, feature in features.items():
+        if isinstance(feature, tfds.features.FeaturesDict | dict):
+            yield from _leaves(feature, f"{prefix}{name}/")
+        else:
+            yield prefix + name, feature
+
+
+def _checked_features(builder: Any, image: str, columns: list[str]) -> dict[str, Any]:
+    features = dict(_leaves(builder.info.features))
+    for name in image, *columns:
+        if name not in features:
+            raise ValueError(
+                f"{builder.name} has no feature {name!r}. "
+                f"The nearest is {nearest(name, list(features))!r}."
+            )
+    is_image = isinstance(features[image], tfds.features.Image)
+    if not is_image or not np.issubdtype(features[image].np_dtype, np.integer):
+        raise arguments.refuse("image", "an Image feature of 8 or 16 bits", image)
+    for name in columns:
+        if features[name].shape != ():
+            raise ValueError(
+                f"A label or group must have one value per image, and {name!r} has the "
+                f"shape {features[name].shape}."
+            )
+    return features
+
+
+def _require_apart(builder: Any, split: str, audit: str) -> None:
+    pieces = (builder.info.splits[name].file_instructions for name in (split, audit))
+    for one, other in itertools.product(*pieces):
+        end = min(piece.skip + piece.take for piece in (one, other))
+        if one.filename == other.filename and max(one.skip, other.skip) < end:
+            raise ValueError(
+                f"split={split!r} and audit={audit!r} share images, so the audit would "
+                "flatter the model. Give splits that do not overlap."
+            )
+
+
+def _nested(flat: dict[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        *parents, leaf = name.split("/")
+        functools.reduce(lambda d, k: d.setdefault(k, {}), parents, nested)[leaf] = (
+            value
+        )
+    return nested
+
+
+def _read(
+    builder: Any, splits: list[str], names: list[str], decoders: dict[str, Any]
+) -> tf.data.Dataset:
+    """Only those features, under flat names, in the order of the files."""
+    parts = builder.as_dataset(
+        splits,
+        decoders=tfds.decode.PartialDecoding(
+            _nested(dict.fromkeys(names, True)), _nested(decoders)
+        ),
+        # TFDS would keep a set of under 250 MB in memory, once for each pipeline.
+        read_config=tfds.ReadConfig(
+            interleave_cycle_length=1, try_autocache=False, skip_prefetch=True
+        ),
+    )
+    whole = functools.reduce(tf.data.Dataset.concatenate, parts)
+    return whole.map(lambda example: dict(_leaves(example)))
+
+
+def _read_columns(
+    builder: Any, splits: list[str], features: dict[str, Any]
+) -> pd.DataFrame:
+    examples = _read(builder, splits, list(features), {})
+    table = pd.concat(
+        map(pd.DataFrame, examples.batch(4096).as_numpy_iterator()), ignore_index=True
+    )
+    for name, feature in features.items():
+        if isinstance(feature, tfds.features.ClassLabel):
+            table[name] = pd.Categorical.from_codes(table[name], feature.names)
+        elif table[name].dtype == object:
+            table[name] = table[name].str.decode("utf-8")
+    return table

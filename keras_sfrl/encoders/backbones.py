@@ -1,0 +1,76 @@
+"""A pretrained network as an encoder."""
+
+from collections.abc import Callable, Sequence
+
+import keras
+from keras import layers, tree
+
+from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.encoders.dense import mlp
+from keras_sfrl.frames.columns import nearest
+from keras_sfrl.model.pixels import Pixels, ValueRange
+
+
+def from_backbone(
+    backbone: keras.Model,
+    image_shape: tuple[int, int, int],
+    *,
+    preprocessing: Callable | None,
+    trainable: bool | str = False,
+    adapter: Sequence[int] = (256, 128),
+    value_range: ValueRange = (0, 255),
+    seed: int | None = None,
+) -> keras.Model:
+    """Puts preprocessing before a backbone, and pooling and an adapter after it.
+
+    Args:
+        backbone: from `keras.applications` with `include_top=False`, from KerasHub, or
+            your own. Its feature maps or tokens are averaged.
+        image_shape: the height, width and channels of your images.
+        preprocessing: what the backbone was trained behind, for values from 0 to 255:
+            its `preprocess_input`, or its KerasHub `ImageConverter`. None if it has
+            none. It becomes part of the encoder.
+        trainable: False freezes the backbone, and True fine-tunes it. A layer's name
+            freezes the layers before that one. This changes `backbone` itself.
+        adapter: the widths of an MLP on top. Empty for none.
+        value_range: the values of black and white in your images.
+        seed: fixes the adapter's initial weights.
+    """
+    _freeze(backbone, trainable)
+    images = keras.Input(image_shape)
+    x = Pixels(value_range, to=(0, 255))(images)
+    if preprocessing is not None:
+        x = preprocessing(x)
+    layout = getattr(backbone, "input", None)
+    if isinstance(layout, dict) and len(layout) == 1:
+        x = dict.fromkeys(layout, x)
+    x = _pooled(backbone(x))
+    if len(adapter):
+        x = mlp(adapter, seed=seed, name="adapter")(x)
+    return keras.Model(images, x, name="encoder")
+
+
+def _freeze(backbone: keras.Model, trainable: bool | str) -> None:
+    frozen = []
+    if isinstance(trainable, str):
+        names = [layer.name for layer in backbone.layers]
+        if trainable not in names:
+            raise ValueError(
+                f"The backbone has no layer {trainable!r}. "
+                f"The nearest is {nearest(trainable, names)!r}."
+            )
+        frozen = backbone.layers[: names.index(trainable)]
+    backbone.trainable = bool(trainable)
+    for layer in frozen:
+        layer.trainable = False
+
+
+def _pooled(output: Nested) -> Tensor:
+    first, *others = tree.flatten(output)
+    if others:
+        raise ValueError(
+            "The backbone must have one output. Choose it, as in "
+            f"`keras.Model(backbone.input, backbone.output[key])`. Received: {output}"
+        )
+    pooling = {3: layers.GlobalAveragePooling1D, 4: layers.GlobalAveragePooling2D}
+    return pooling[first.ndim]()(first) if first.ndim in pooling else first

@@ -1,0 +1,63 @@
+"""A new head on a trained encoder, for another label."""
+
+import math
+from typing import Any, Literal
+
+import keras
+
+from keras_sfrl.model import arguments, pretraining
+from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.model.inspection import embed_with
+from keras_sfrl.model.labeled import read_labeled
+from keras_sfrl.model.progress import PRETRAINING
+
+
+def fit_head(
+    encoder: keras.Layer,
+    labeled: Any,
+    num_classes: int,
+    *,
+    top_k: float | Literal["auto"] = "auto",
+    seed: int | None = None,
+) -> keras.Sequential:
+    """Fits a linear head to the hardest labeled rows, and leaves the encoder as it is.
+
+    An encoder that serves the groups well on one label need not do so on another.
+    Audit the result.
+
+    Args:
+        encoder: a trained model's `encoder`, or any layer that gives vectors.
+        labeled: as in `FairContrastiveModel.fit`. A fifth of it is held out to stop on.
+        num_classes: the number of classes of the new label.
+        top_k: the share of the rows that the loss takes. "auto" is as in the method.
+        seed: fixes the head's initial weights and the order of rows.
+
+    Returns:
+        A plain Keras model of the encoder and the head, which gives probabilities.
+    """
+    if not isinstance(arguments.top_k(top_k), float | str):
+        raise arguments.refuse("top_k", '"auto" or a share, such as 0.3', top_k)
+    labeled, _ = read_labeled(labeled, num_classes)
+    vectors = labeled._replace(x=embed_with(encoder, labeled.x))
+
+    # It standardizes the vectors. Being linear, it adds nothing to a linear head.
+    scaling = keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-6)
+    probe = FairContrastiveModel(
+        scaling, keras.layers.Identity(), num_classes, None, top_k, seed=seed
+    )
+    rate = 0.1 / math.sqrt(vectors.x.shape[1])  # Adam moves every weight at once.
+    probe.compile(keras.optimizers.Adam(rate), keras.optimizers.Adam(rate))
+    probe.fit(
+        vectors.x, tuple(vectors), epochs=0, verbose=0
+    )  # Pre-trains, and fixes k.
+
+    rng = probe.progress.rng(PRETRAINING)
+    trained, held = pretraining.hold_out(vectors, rng)  # The same rows once more.
+    trainer = pretraining.Pretrainer(
+        probe, probe.algorithm(), len(trained.y), share=probe.top_k_share or 1.0
+    )
+    trainer.train(trained, pretraining.MAX_EPOCHS, held, rng, verbose=0)
+
+    model = keras.Sequential([encoder, scaling, probe.head, keras.layers.Softmax()])
+    model(keras.tree.map_structure(lambda part: part[:1], labeled.x))
+    return model

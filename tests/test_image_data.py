@@ -1,0 +1,250 @@
+"""Pipelines from a real TFDS builder and from folders, all made of local files."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow_datasets as tfds
+from helpers import QUICK, assert_finite, make_model
+from pictures import numbered, numbers_in, save
+from PIL import Image, ImageOps
+
+import keras_sfrl as sfrl
+from keras_sfrl.datasets import from_folder, from_tfds
+
+any_backend = pytest.mark.any_backend
+FACES = {"label": "attributes/Smiling", "groups": "attributes/Male", "image_size": 8}
+
+
+class NumberedFaces(tfds.core.GeneratorBasedBuilder):
+    """Every feature follows from the number that an image is filled with."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = {
+            "image": tfds.features.Image(),
+            "label": tfds.features.ClassLabel(names=["zebra", "ant", "moth"]),
+            "attributes": {"Smiling": np.bool_, "Male": np.bool_},
+            "place": tfds.features.Text(),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict(features)
+        )
+
+    def _split_generators(self, dl_manager):
+        spans = {"train": range(100), "test": range(100, 130), "extra": range(130, 150)}
+        return {name: self._generate_examples(span) for name, span in spans.items()}
+
+    def _generate_examples(self, numbers):
+        for n in numbers:
+            example = {
+                "image": numbered(n, (10 + n % 5, 12, 3)),
+                "label": n % 3 if n < 130 else -1,
+                "attributes": {"Smiling": n % 2 == 1, "Male": n % 5 == 0},
+                "place": "Köln" if n % 7 else "Oslo",
+            }
+            yield n, example
+
+
+@pytest.fixture(scope="module")
+def faces(tmp_path_factory):
+    builder = NumberedFaces(data_dir=tmp_path_factory.mktemp("tfds"))
+    config = tfds.download.DownloadConfig(num_shards=3, try_download_gcs=False)
+    builder.download_and_prepare(download_config=config)
+    return builder
+
+
+def labels_in(dataset):
+    return np.concatenate([y for _, y in dataset.as_numpy_iterator()])
+
+
+def parts_of(data):
+    return [numbers_in(part) for part in (data.unlabeled, data.labeled, data.audit)]
+
+
+@any_backend
+def test_the_split_is_disjoint_and_labels_and_groups_stay_with_their_images(faces):
+    data = from_tfds(faces, **FACES, labeled=0.16, batch_size=16)
+
+    unlabeled, labeled, audit = parts = parts_of(data)
+
+    assert list(map(len, parts)) == [64, 16, 20]
+    assert sorted([*unlabeled, *labeled, *audit]) == list(range(100))
+    assert (data.classes, data.image_shape) == ([False, True], (8, 8, 3))
+    np.testing.assert_array_equal(labels_in(data.labeled), np.mod(labeled, 2))
+    np.testing.assert_array_equal(labels_in(data.audit), np.mod(audit, 2))
+    np.testing.assert_array_equal(data.audit_labels, np.mod(audit, 2))
+    assert data.audit_groups["attributes/Male"].tolist() == [n % 5 == 0 for n in audit]
+    assert data.unlabeled.element_spec.dtype == "uint8"  # One tensor, and so no group.
+    assert len(data.labeled.element_spec) == 2
+    assert len(data.unlabeled) == 4
+    assert numbers_in(data.unlabeled) != unlabeled
+    assert numbers_in(data.audit) == audit
+
+
+@any_backend
+def test_the_seed_fixes_the_split(faces):
+    first, again, other = (
+        parts_of(from_tfds(faces, **FACES, labeled=20, seed=seed)) for seed in (1, 1, 2)
+    )
+
+    assert first == again
+    assert set(first[2]) != set(other[2])
+
+
+@any_backend
+def test_splits_class_labels_and_text_groups(faces):
+    data = from_tfds(
+        faces,
+        groups="place",
+        split="train+extra",
+        audit="test",
+        image_size=(6, 9),
+        channels=1,
+    )
+
+    unlabeled, labeled, audit = parts_of(data)
+
+    assert sorted(unlabeled) == list(range(130, 150))
+    assert sorted(audit) == list(range(100, 130))
+    assert (data.classes, data.image_shape) == (["zebra", "ant", "moth"], (6, 9, 1))
+    np.testing.assert_array_equal(labels_in(data.labeled), np.mod(labeled, 3))
+    assert data.audit_groups.place.tolist() == [
+        "Köln" if n % 7 else "Oslo" for n in audit
+    ]
+
+
+def test_a_model_trains_on_the_pipelines_and_is_audited(faces):
+    data = from_tfds(faces, **FACES, labeled=30, batch_size=16)
+    model = make_model(sfrl.encoders.conv_net((4,)), sfrl.augmenters.ImageAugmenter())
+
+    assert_finite(model.fit(data.unlabeled, data.labeled, epochs=2, **QUICK))
+
+    hits = model.predict(data.audit, verbose=0).argmax(axis=1) == data.audit_labels
+    expected = pd.Series(hits).groupby(data.audit_groups["attributes/Male"]).mean()
+    assert data.audit_model(model).by_group.accuracy.tolist() == expected.tolist()
+
+
+@any_backend
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"label": "Smiling"}, "nearest is 'attributes/Smiling'"),
+        ({"groups": "image"}, "one value per image"),
+        ({"image": "place"}, "an Image feature"),
+        ({"image_size": None}, "give `image_size`"),
+        ({"image_size": (8, 8, 3)}, "image_size"),
+        ({"labeled": 81}, "at most 80"),
+        ({"audit": 1.0}, "No labeled image is left"),
+        ({"split": "all", "audit": "test"}, "share images"),
+        ({"split": "train[:60%]", "audit": "train[50%:]"}, "share images"),
+        ({"label": "label", "audit": "extra"}, "no 'label' to audit"),
+    ],
+)
+def test_bad_arguments_are_errors(faces, changes, message):
+    with pytest.raises(ValueError, match=message):
+        from_tfds(faces, **FACES | changes)
+
+
+@any_backend
+def test_slices_of_one_split_that_do_not_overlap_are_taken(faces):
+    data = from_tfds(faces, **FACES, split="train[:60%]", audit="train[60%:]")
+
+    unlabeled, labeled, audit = map(set, parts_of(data))
+
+    assert unlabeled == labeled == set(range(100)) - audit
+
+
+@any_backend
+def test_subfolders_are_classes(tmp_path):
+    for n in range(40):
+        folder = ["dog", "cat/indoors", "unlabeled", "."][n % 4]
+        save(numbered(n), tmp_path / folder / f"{n}.{'PNG' if n % 3 else 'bmp'}")
+    (tmp_path / "dog" / "._0.png").write_text("A file that macOS leaves.")
+    (tmp_path / "notes.txt").write_text("No image.")
+
+    data = from_folder(tmp_path, image_size=4, audit=4)
+
+    unlabeled, labeled, audit = parts_of(data)
+    assert data.classes == ["cat", "dog"]
+    assert sorted(unlabeled) == [n for n in range(40) if n % 4 > 1]
+    assert sorted([*labeled, *audit]) == [n for n in range(40) if n % 4 < 2]
+    assert labels_in(data.labeled).tolist() == [int(n % 4 == 0) for n in labeled]
+    assert np.count_nonzero(np.diff(labels_in(data.labeled))) > 2
+
+
+@pytest.fixture
+def listed(tmp_path):
+    """Thirty images, of which twenty have a label, and ten a group too."""
+    for n in range(30):
+        save(numbered(n), tmp_path / "images" / "a" / f"{n}.png")
+    return pd.DataFrame(
+        {
+            "file": [f"a\\{n}.png" for n in range(20)],
+            "label": np.arange(20) % 2 + 7,
+            "sex": [*"fmmmmfmmmm", *[None] * 10],
+        }
+    )[::-1]
+
+
+@any_backend
+def test_a_table_gives_labels_and_groups(listed, tmp_path):
+    listed.to_csv(tmp_path / "known.csv", sep=";", index=False)
+
+    for table in listed, tmp_path / "known.csv":
+        data = from_folder(
+            tmp_path / "images", image_size=4, table=table, groups="sex", audit=1.0
+        )
+
+        unlabeled, labeled, audit = parts_of(data)
+        assert sorted(unlabeled) == list(range(20, 30))
+        assert sorted(labeled) == list(range(10, 20))
+        assert list(map(str, data.classes)) == ["7", "8"]
+        np.testing.assert_array_equal(labels_in(data.labeled), np.mod(labeled, 2))
+        assert data.audit_groups.sex.tolist() == ["m" if n % 5 else "f" for n in audit]
+
+
+@any_backend
+def test_a_table_that_does_not_fit_the_folder_is_an_error(listed, tmp_path):
+    for table, message in [
+        (pd.concat([listed, listed[:1]]), "lists 'a/19.png' twice"),
+        (listed.assign(file=listed.file.str[2:]), "20 of.*'0.png'.*like 'a/0.png'"),
+        (listed.rename(columns={"label": "labels"}), "nearest is 'labels'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            from_folder(tmp_path / "images", image_size=4, table=table)
+
+
+@any_backend
+def test_photos_as_cameras_and_scanners_save_them_give_the_clean_image(tmp_path):
+    ramp = np.add.outer(np.arange(60) * 3, np.arange(90) // 2).astype("uint8")
+    clean, turned = Image.fromarray(ramp), Image.Exif()
+    turned[0x0112] = 6
+    save(clean, tmp_path / "a" / "clean.png")
+    save(clean.rotate(90, expand=True), tmp_path / "a" / "phone.jpg", exif=turned)
+    save(clean.convert("CMYK"), tmp_path / "a" / "print.jpg", quality=95)
+    save(clean.convert("RGBA"), tmp_path / "a" / "alpha.webp", lossless=True)
+    save(clean.convert("P"), tmp_path / "a" / "palette.gif")
+    save(clean, tmp_path / "a" / "misnamed.jpg", format="PNG")
+    save(ramp.astype("uint16") * 257, tmp_path / "a" / "déep.tif")
+
+    ((images, _),) = from_folder(tmp_path, image_size=10, audit=0).labeled
+
+    expected = np.asarray(ImageOps.fit(clean, (10, 10), Image.Resampling.BILINEAR))
+    assert len(images) == 7
+    assert np.abs(images.numpy() - expected[..., None].astype(int)).max() <= 3
+
+
+@any_backend
+def test_an_unreadable_image_is_named(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="uint8")
+    for name in "cat/good.jpg", "cat/cut.jpg":
+        save(noise, tmp_path / name)
+    cut = tmp_path / "cat" / "cut.jpg"
+    cut.write_bytes(cut.read_bytes()[:1500])
+
+    with pytest.raises(Exception, match=r"Cannot read the image .*cut\.jpg"):
+        list(from_folder(tmp_path, image_size=8, audit=0).labeled)
+    (tmp_path / "cat" / "page.png").write_text("<html>Not found</html>")
+    with pytest.raises(ValueError, match=r"Cannot read the image .*page\.png"):
+        from_folder(tmp_path, image_size=8, audit=0)
