@@ -121,7 +121,7 @@ def time_audit(rows: int, bootstraps: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--bootstraps", type=int, default=20, help="for Fairlearn")
+    parser.add_argument("--bootstraps", type=int, default=3, help="for Fairlearn")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         time_commands(Path(folder), args.rows)

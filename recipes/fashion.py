@@ -93,6 +93,7 @@ def train(
     seed: int,
     epochs: int,
     weighting: str = "alignment",
+    learning_rate: float = LEARNING_RATE,
     verbose: int = 0,
 ) -> sfrl.FairContrastiveModel:
     model = sfrl.FairContrastiveModel(
@@ -102,7 +103,7 @@ def train(
         weighting=weighting,
         seed=seed,
     )
-    model.compile(keras.optimizers.Adam(LEARNING_RATE))
+    model.compile(keras.optimizers.Adam(learning_rate))
     model.fit(
         images.x[LABELED:],
         labeled=(images.x[:LABELED], images.y[:LABELED]),
