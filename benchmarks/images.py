@@ -139,11 +139,12 @@ def report_speed(args: argparse.Namespace, folder: Path) -> None:
 
 
 def report_memory(args: argparse.Namespace, folder: Path) -> None:
-    pictures, written = noise(100, 64), 0
+    rng, written = np.random.default_rng(0), 0
     for count in args.images // 10, args.images:
         for n in range(written, count):
             (folder / str(n % 2)).mkdir(exist_ok=True)
-            Image.fromarray(pictures[n % 100]).save(folder / str(n % 2) / f"{n}.jpg")
+            pixels = rng.integers(256, size=(64, 64, 3), dtype="u1")
+            Image.fromarray(pixels).save(folder / str(n % 2) / f"{n}.jpg")
         written, found = count, own_child("peak", "--folder", folder)
         print(f"{count:,} images: {found['MiB']:.0f} MiB, {found['seconds']:.0f} s")
 

@@ -34,16 +34,14 @@ parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 
 images, test = (
-    fashion.Images(
-        x[: args.images].repeat(3, axis=3), *(a[: args.images] for a in rest)
-    )
-    for x, *rest in fashion.load_task("turned", args.seed, args.folder)
+    fashion.Images(*(column[: args.images] for column in part))
+    for part in fashion.load_task("turned", args.seed, args.folder)
 )
 encoder = sfrl.encoders.from_backbone(
     keras_hub.models.Backbone.from_preset(
         PRESETS[args.backbone], image_shape=(SIDE, SIDE, 3)
     ),
-    image_shape=(28, 28, 3),
+    image_shape=(28, 28, 1),
     preprocessing=keras_hub.layers.ImageConverter(
         (SIDE, SIDE), (1 / 255 / DEVIATION).tolist(), (-MEAN / DEVIATION).tolist()
     ),

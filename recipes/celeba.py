@@ -96,7 +96,7 @@ record.write_text(settings, "utf-8")
 model.fit(
     data.unlabeled,
     labeled=data.labeled,
-    epochs=args.epochs or preset["epochs"],
+    epochs=preset["epochs"] if args.epochs is None else args.epochs,
     callbacks=[
         keras.callbacks.BackupAndRestore(
             args.out / "backup", double_checkpoint=True, delete_checkpoint=False
@@ -108,8 +108,9 @@ model.fit(
 audit = data.audit_model(model)
 print(audit)
 audit.to_html(args.out / "report.html", overwrite=True)
-history = pd.read_csv(args.out / "history.csv").drop_duplicates("epoch", keep="last")
-sfrl.plots.curves(history.to_dict("list")).savefig(args.out / "curves.png")
+if args.epochs != 0:
+    logs = pd.read_csv(args.out / "history.csv").drop_duplicates("epoch", keep="last")
+    sfrl.plots.curves(logs.to_dict("list")).savefig(args.out / "curves.png")
 sfrl.plots.views(model.augmenter, data.unlabeled).savefig(args.out / "views.png")
 model.save(args.out / "model.keras")
-print(f"Wrote the model, the report and two pictures to {args.out}")
+print(f"Wrote the model, the report and pictures to {args.out}")

@@ -9,7 +9,7 @@ from pictures import numbered, numbers_in, save
 from PIL import Image, ImageOps
 
 import keras_sfrl as sfrl
-from keras_sfrl.datasets import from_folder, from_tfds
+from keras_sfrl.datasets import from_folder, from_tfds, read_folder
 
 any_backend = pytest.mark.any_backend
 FACES = {"label": "attributes/Smiling", "groups": "attributes/Male", "image_size": 8}
@@ -105,7 +105,8 @@ def test_splits_class_labels_and_text_groups(faces):
 
     unlabeled, labeled, audit = parts_of(data)
 
-    assert sorted(unlabeled) == list(range(130, 150))
+    assert sorted(labeled) == list(range(100))
+    assert sorted(unlabeled) == [*range(100), *range(130, 150)]  # Too few alone.
     assert sorted(audit) == list(range(100, 130))
     assert (data.classes, data.image_shape) == (["zebra", "ant", "moth"], (6, 9, 1))
     np.testing.assert_array_equal(labels_in(data.labeled), np.mod(labeled, 3))
@@ -121,7 +122,8 @@ def test_a_model_trains_on_the_pipelines_and_is_audited(faces):
     assert_finite(model.fit(data.unlabeled, data.labeled, epochs=2, **QUICK))
 
     hits = model.predict(data.audit, verbose=0).argmax(axis=1) == data.audit_labels
-    expected = pd.Series(hits).groupby(data.audit_groups["attributes/Male"]).mean()
+    audited = data.audit_groups.assign(hit=hits)
+    expected = audited.groupby("attributes/Male").hit.mean()
     assert data.audit_model(model).by_group.accuracy.tolist() == expected.tolist()
 
 
@@ -136,9 +138,11 @@ def test_a_model_trains_on_the_pipelines_and_is_audited(faces):
         ({"image_size": (8, 8, 3)}, "image_size"),
         ({"labeled": 81}, "at most 80"),
         ({"audit": 1.0}, "No labeled image is left"),
-        ({"split": "all", "audit": "test"}, "share images"),
-        ({"split": "train[:60%]", "audit": "train[50%:]"}, "share images"),
-        ({"label": "label", "audit": "extra"}, "no 'label' to audit"),
+        ({"split": "all", "audit": "test"}, "some images twice"),
+        ({"split": "train[:60%]", "audit": "train[50%:]"}, "some images twice"),
+        ({"label": "label", "audit": "extra"}, "images with no 'label'"),
+        ({"split": "train+train[:50%]"}, "some images twice"),
+        ({"label": "attributes/Male"}, "cannot be the label too"),
     ],
 )
 def test_bad_arguments_are_errors(faces, changes, message):
@@ -191,7 +195,9 @@ def listed(tmp_path):
 def test_a_table_gives_labels_and_groups(listed, tmp_path):
     listed.to_csv(tmp_path / "known.csv", sep=";", index=False)
 
-    for table in listed, tmp_path / "known.csv":
+    absolute = listed.assign(file=f"{tmp_path}/images/" + listed.file)
+
+    for table in listed, absolute, tmp_path / "known.csv":
         data = from_folder(
             tmp_path / "images", image_size=4, table=table, groups="sex", audit=1.0
         )
@@ -202,6 +208,50 @@ def test_a_table_gives_labels_and_groups(listed, tmp_path):
         assert list(map(str, data.classes)) == ["7", "8"]
         np.testing.assert_array_equal(labels_in(data.labeled), np.mod(labeled, 2))
         assert data.audit_groups.sex.tolist() == ["m" if n % 5 else "f" for n in audit]
+        assert data.audit_groups.index.tolist() == [f"a/{n}.png" for n in audit]
+
+
+@any_backend
+def test_new_copied_or_renamed_files_never_bring_audit_images_into_training(tmp_path):
+    for n in range(60):
+        save(numbered(n), tmp_path / "ab"[n % 2] / f"{n}.png")
+    *_, before = parts_of(from_folder(tmp_path, image_size=4))
+
+    for n in range(60, 100):
+        save(numbered(n), tmp_path / "ab"[n % 2] / f"{n}.png")
+    for n in range(60):
+        save(numbered(n), tmp_path / "ab"[n % 2] / f"{n} copy.png")
+    (tmp_path / "a").rename(tmp_path / "c")
+    (tmp_path / "unlabeled_images").symlink_to(tmp_path / "b")
+    unlabeled, labeled, audit = parts_of(from_folder(tmp_path, image_size=4))
+
+    assert 5 < len(before) < 20
+    assert sorted(n for n in audit if n < 60) == sorted(before)
+    assert set(unlabeled) == set(labeled) == set(range(100)) - set(audit)
+    assert set(parts_of(from_folder(tmp_path, image_size=4, seed=1))[2]) != set(audit)
+
+
+@any_backend
+def test_a_folder_is_read_in_order_to_predict_on(tmp_path):
+    for n in range(12):
+        save(numbered(n), tmp_path / f"{n}.png")
+    (tmp_path / "album.jpg").mkdir()
+
+    images, files = read_folder(tmp_path, image_size=4, batch_size=5)
+
+    assert [f"{n}.png" for n in numbers_in(images)] == files
+    assert len(files) == 12
+    with pytest.raises(ValueError, match="use `read_folder`"):
+        from_folder(tmp_path, image_size=4)
+
+
+@any_backend
+def test_splits_are_not_taken_for_classes(tmp_path):
+    for n, split in enumerate(["Train", "test"]):
+        save(numbered(n), tmp_path / split / "cat" / "0.png")
+
+    with pytest.raises(ValueError, match="look like splits"):
+        from_folder(tmp_path, image_size=4)
 
 
 @any_backend
@@ -210,6 +260,7 @@ def test_a_table_that_does_not_fit_the_folder_is_an_error(listed, tmp_path):
         (pd.concat([listed, listed[:1]]), "lists 'a/19.png' twice"),
         (listed.assign(file=listed.file.str[2:]), "20 of.*'0.png'.*like 'a/0.png'"),
         (listed.rename(columns={"label": "labels"}), "nearest is 'labels'"),
+        (listed.assign(label=np.arange(20) % 3 - 1), "If it means no label"),
     ]:
         with pytest.raises(ValueError, match=message):
             from_folder(tmp_path / "images", image_size=4, table=table)
@@ -227,11 +278,15 @@ def test_photos_as_cameras_and_scanners_save_them_give_the_clean_image(tmp_path)
     save(clean.convert("P"), tmp_path / "a" / "palette.gif")
     save(clean, tmp_path / "a" / "misnamed.jpg", format="PNG")
     save(ramp.astype("uint16") * 257, tmp_path / "a" / "déep.tif")
+    save(ramp.astype("uint16") * 257, tmp_path / "a" / "deep.pgm")
+    ink = Image.new("RGBA", clean.size)
+    ink.putalpha(ImageOps.invert(clean))
+    save(ink, tmp_path / "a" / "signature.png")
 
     ((images, _),) = from_folder(tmp_path, image_size=10, audit=0).labeled
 
     expected = np.asarray(ImageOps.fit(clean, (10, 10), Image.Resampling.BILINEAR))
-    assert len(images) == 7
+    assert len(images) == 9
     assert np.abs(images.numpy() - expected[..., None].astype(int)).max() <= 3
 
 

@@ -98,6 +98,10 @@ def test_so_it_is_after_training(trained):
     for call in trained.predict, trained.embed, lambda x: trained.evaluate(x, y):
         with pytest.raises(ValueError, match="value_range"):
             call(scaled)
+    with pytest.raises(ValueError, match="value_range"):
+        trained.example_weights(scaled, LABELED)
+    with pytest.raises(ValueError, match="height, width and channels"):
+        trained.predict(TEST[0].swapaxes(1, 2))
     assert trained.predict(np.zeros_like(scaled), verbose=0).shape == (50, 2)
 
 
@@ -161,21 +165,23 @@ def test_an_application_trains_behind_its_preprocessing_and_reloads(tmp_path):
     network = family.MobileNet(shape, alpha=0.25, include_top=False, weights=None)
     encoder = encoders.from_backbone(
         network,
-        shape,
+        (32, 32, 1),
         preprocessing=family.preprocess_input,
         trainable="conv_pw_13",
         value_range=(0, 1),
         adapter=(),
     )
     x, y = squares(16, shape=shape)
+    x = x[..., :1]
     model = image_model(encoder)
 
     assert_finite(model.fit(x / 255, (x / 255, y), **QUICK))
 
     model.save(tmp_path / "model.keras")
     features = keras.saving.load_model(tmp_path / "model.keras").embed(x / 255)
-    expected = network.predict(family.preprocess_input(x.astype("float32")), verbose=0)
-    np.testing.assert_allclose(features, expected.mean(axis=(1, 2)), rtol=1e-3)
+    colored = x.repeat(3, axis=3).astype("float32")
+    expected = network.predict(family.preprocess_input(colored), verbose=0)
+    assert_same([features / expected.max()], [expected.mean((1, 2)) / expected.max()])
 
 
 def test_a_new_head_learns_another_label_and_leaves_the_encoder(trained, tmp_path):
@@ -192,6 +198,8 @@ def test_a_new_head_learns_another_label_and_leaves_the_encoder(trained, tmp_pat
     x, y = dimmed(TEST[0])
     loaded = keras.saving.load_model(tmp_path / "other.keras")
     assert np.mean(loaded.predict(x, verbose=0).argmax(axis=1) == y) > 0.9
+    with pytest.raises(ValueError, match="value_range"):
+        loaded.predict(x / 255)
 
 
 def test_example_weights_are_those_of_a_step():

@@ -1,35 +1,25 @@
-"""`from_folder`: image files as the method's three pipelines."""
+"""A folder of images as the method's three pipelines, or as one to predict on."""
 
-import contextlib
 import functools
-import glob
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePath, PureWindowsPath
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from PIL import Image, ImageOps
 
-from keras_sfrl._types import Tensor
-from keras_sfrl.datasets import pipelines
+from keras_sfrl.datasets import image_files, pipelines, roles
 from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
-from keras_sfrl.datasets.roles import Amount, assign_roles
+from keras_sfrl.datasets.roles import Amount
 from keras_sfrl.frames import columns
-from keras_sfrl.frames.cells import Levels
-from keras_sfrl.frames.classes import as_classes
+from keras_sfrl.frames.classes import as_classes, class_keys
 from keras_sfrl.frames.reading import read_table
 from keras_sfrl.model import arguments
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
-# HEIC is listed so that such photos are refused by name, and not passed over.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".avif", ".ppm", ".pgm", ".heic", ".heif"),
-)
-_UNLABELED_FOLDERS = ("unlabeled", "unlabelled")
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
 def from_folder(
@@ -58,55 +48,87 @@ def from_folder(
         label: its column of labels.
         groups: its sensitive columns. They go to `audit_groups` and nowhere else.
         audit: how many to set aside of the images that have a label and any group, or
-            what share of them.
+            about what share of them. They are drawn by their files' contents.
         image_size, labeled, channels, batch_size, seed: as in `from_tfds`.
     """
-    size = pipelines.checked_size(image_size)
-    arguments.one_of("channels", channels, (1, 3))
-    names, groups = _image_files(Path(folder)), columns.as_names(groups)
+    size, groups = pipelines.checked_size(image_size), columns.as_names(groups)
+    arguments.whole_number("seed", seed, least=0)
+    roles.require_label_apart(label, groups)
+    names = image_files.names_in(folder := Path(folder))
     if table is None:
         if groups:
             raise ValueError("`groups` names columns of `table`: give the table too.")
-        known = pd.DataFrame({label: map(_class_folder, names)})
+        known = pd.DataFrame({label: _class_folders(names)})
     else:
-        known = _by_file(table, names, file, [label, *groups])
-    labels = as_classes(known[label])
-    has_groups = [Levels.of(known[name]).codes >= 0 for name in groups]
-    has_group = np.any(has_groups, axis=0) if groups else np.ones(len(names), bool)
-    roles = assign_roles(labels.codes >= 0, has_group, labeled, audit, seed)
+        known = _by_file(table, folder, names, file, [label, *groups])
+    known.index = pd.Index(names, object, name="file")
+    labels = _classes(known[label])
+    if not (has_label := labels.codes >= 0).any():
+        raise ValueError(
+            f"No image in {folder} has a label, from a subfolder or a `table`. "
+            "To predict on it, use `read_folder`."
+        )
 
-    paths = [os.fsencode(Path(folder, name).absolute()) for name in names]
-    for path in paths:  # Headers only. Better now than an hour into training.
-        with _opened(path):
-            pass
-    records = Records(
-        tf.data.Dataset.from_tensor_slices(paths),
-        functools.partial(_decode, size=size, channels=channels),
-        len(paths),
-    )
+    paths = image_files.checked_paths(folder, names)
+    lots = np.array([image_files.lot(path, seed) for path in paths])
+    audited = roles.draw_audit(lots, has_label, known[groups], audit)
+    parts = roles.assign_roles(lots, has_label, audited, labeled)
     return pipelines.make_pipelines(
-        records, labels, known[groups], roles, size, batch_size, seed
+        _records(paths, size, channels), labels, known[groups], parts, batch_size, seed
     )
 
 
-def _image_files(folder: Path) -> list[str]:
-    if not folder.is_dir():
-        raise FileNotFoundError(f"There is no folder {folder}.")
-    # Unlike `Path.glob`, this skips hidden files and follows links to folders.
-    found = glob.iglob("**", root_dir=folder, recursive=True)  # noqa: PTH207
-    names = [PurePath(n).as_posix() for n in found if n.lower().endswith(_SUFFIXES)]
-    if not names:
-        raise ValueError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}.")
-    return sorted(names)
+def read_folder(
+    folder: str | os.PathLike,
+    *,
+    image_size: ImageSize,
+    channels: int = 3,
+    batch_size: int = 256,
+) -> tuple[tf.data.Dataset, list[str]]:
+    """Every image in a folder and below it, prepared as `from_folder` would.
+
+    Returns:
+        Batches to predict on, and the files' paths within the folder, in their order.
+    """
+    arguments.whole_number("batch_size", batch_size, least=1)
+    size, names = pipelines.checked_size(image_size), image_files.names_in(Path(folder))
+    records = _records(image_files.checked_paths(Path(folder), names), size, channels)
+    images = records.items.map(records.image, num_parallel_calls=tf.data.AUTOTUNE)
+    return images.batch(batch_size).prefetch(2), names
 
 
-def _class_folder(name: str) -> str | None:
-    top, slash, _ = name.partition("/")
-    return top if slash and top.lower() not in _UNLABELED_FOLDERS else None
+def _records(paths: list[bytes], size: tuple[int, int], channels: int) -> Records:
+    arguments.one_of("channels", channels, (1, 3))
+    decode = functools.partial(image_files.decode, size=size, channels=channels)
+    return Records(tf.data.Dataset.from_tensor_slices(paths), decode, size, len(paths))
+
+
+def _class_folders(names: list[str]) -> list[str | None]:
+    tops = [
+        top if slash and not top.lower().startswith("unlabel") else None
+        for top, slash, _ in (name.partition("/") for name in names)
+    ]
+    splits = _SPLITS.intersection(top.lower() for top in tops if top)
+    if len(splits) > 1:  # One "train" may be a class.
+        raise ValueError(
+            f"Each subfolder is a class, but {sorted(splits)} look like splits. "
+            "Give the folder that holds the classes, or a `table`."
+        )
+    return tops
+
+
+def _classes(labels: pd.Series) -> pd.Categorical:
+    classes = as_classes(labels)
+    if set(class_keys([-1, 0, 1])) <= set(class_keys(classes.categories)):
+        raise ValueError(
+            "The labels hold -1 beside 0 and 1. If it means no label, leave those "
+            "cells empty; if it is a class, give it another name."
+        )
+    return classes
 
 
 def _by_file(
-    table: Any, names: list[str], file: str, wanted: list[str]
+    table: Any, folder: Path, names: list[str], file: str, wanted: list[str]
 ) -> pd.DataFrame:
     """The `wanted` columns, with a row for each of `names`."""
     if isinstance(table, str | os.PathLike):
@@ -114,12 +136,12 @@ def _by_file(
     table = columns.as_frame(table)
     known = pd.DataFrame(columns.select(table, wanted, "to take labels or groups from"))
     cells = columns.column(table, file, "to take file names from")
-    # Windows's kind of path takes both kinds of slash, and drops a leading "./".
-    listed = pd.Index([PureWindowsPath(str(cell).strip()).as_posix() for cell in cells])
-    listed, found = listed.str.normalize("NFC"), pd.Index(names).str.normalize("NFC")
+    root = f"{_spelled(folder.absolute())}/"
+    listed = pd.Index([_spelled(cell).removeprefix(root) for cell in cells], object)
+    found = pd.Index(map(_spelled, names), object)
     if listed.has_duplicates:
         raise ValueError(f"The table lists {listed[listed.duplicated()][0]!r} twice.")
-    if len(absent := listed.difference(found)):
+    if len(absent := listed[~listed.isin(found)].sort_values()):
         raise ValueError(
             f"{len(absent):,} of the table's files are not among the folder's images, "
             f"such as {absent[0]!r}. The folder's are named like {names[0]!r}."
@@ -127,34 +149,9 @@ def _by_file(
     # As objects, lest the gaps turn whole numbers into floats.
     whole = known.select_dtypes(["integer", "bool"]).columns
     known = known.astype(dict.fromkeys(whole, object))
-    return known.set_axis(listed).reindex(found).reset_index(drop=True)
+    return known.set_axis(listed).reindex(found)
 
 
-@contextlib.contextmanager
-def _opened(path: bytes) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.mode in ("I", "F"):
-                raise ValueError("its 32-bit values have no known range")
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(
-            f"Cannot read the image {os.fsdecode(path)}: {error}"
-        ) from None
-
-
-def _decode(path: Tensor, size: tuple[int, int], channels: int) -> Tensor:
-    """With Pillow, because TensorFlow would leave a phone's photos on their side."""
-    mode = "RGB" if channels == 3 else "L"
-
-    def read(path: bytes) -> np.ndarray:
-        with _opened(path) as image:
-            # A large JPEG decodes far faster at a fraction of its size.
-            image.draft(None, (2 * max(size),) * 2)
-            ImageOps.exif_transpose(image, in_place=True)
-            if image.mode.startswith("I;16"):  # `convert` would clip it to white.
-                image = Image.fromarray((np.asarray(image) >> 8).astype("uint8"))
-            return np.atleast_3d(np.asarray(image.convert(mode)))
-
-    pixels = tf.numpy_function(read, [path], "uint8", stateful=False)
-    return tf.ensure_shape(pixels, (None, None, channels))
+def _spelled(path: Any) -> str:
+    # Windows's kind of path takes both kinds of slash, and drops a leading "./".
+    return unicodedata.normalize("NFC", PureWindowsPath(str(path).strip()).as_posix())

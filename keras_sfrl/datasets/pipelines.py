@@ -28,7 +28,7 @@ class ImageData:
         labeled: `(images, class indexes)`.
         audit: the same, of images that are in neither of those, in a fixed order.
         audit_labels: the class index of each of them.
-        audit_groups: their sensitive columns.
+        audit_groups: their sensitive columns. From a folder, indexed by file.
         classes: the classes' names, by index.
     """
 
@@ -50,7 +50,10 @@ class ImageData:
     def audit_model(self, model: keras.Model) -> Audit:
         """Audits any model that gives a probability for each class."""
         if self.audit_groups.empty:
-            raise ValueError("An audit needs `groups`, and `audit` above 0.")
+            raise ValueError(
+                "An audit needs `groups`, and images set aside by `audit`. With no "
+                "groups, `model.evaluate(data.audit)` gives the accuracy."
+            )
         probabilities = model.predict(self.audit, verbose=0)
         classes = np.array(self.classes, object)
         return audit(
@@ -68,12 +71,17 @@ class Records(NamedTuple):
     Attributes:
         items: one string for each, always in the same order.
         decode: turns an item into uint8 of shape (height, width, channels).
+        size: the height and width that each is brought to.
         shuffle_buffer: how many items may be held at once.
     """
 
     items: tf.data.Dataset
     decode: Callable[[Tensor], Tensor]
+    size: tuple[int, int]
     shuffle_buffer: int
+
+    def image(self, item: Tensor) -> Tensor:
+        return resized(self.decode(item), self.size)
 
 
 def checked_size(image_size: ImageSize) -> tuple[int, int]:
@@ -98,7 +106,6 @@ def make_pipelines(
     labels: pd.Categorical,
     groups: pd.DataFrame,
     roles: Roles,
-    size: tuple[int, int],
     batch_size: int,
     seed: int,
 ) -> ImageData:
@@ -117,7 +124,7 @@ def make_pipelines(
 
     def decoded(pairs: tf.data.Dataset) -> tf.data.Dataset:
         return pairs.map(
-            lambda item, y: (resized(records.decode(item), size), y),
+            lambda item, y: (records.image(item), y),
             num_parallel_calls=tf.data.AUTOTUNE,
         )
 
@@ -134,6 +141,6 @@ def make_pipelines(
         labeled.batch(auto_labeled_rows(rows)).prefetch(2),
         decoded(chosen(roles.audit)).batch(batch_size).prefetch(2),
         classes[roles.audit],
-        groups[roles.audit].reset_index(drop=True),
+        groups[roles.audit],
         labels.categories.tolist(),
     )

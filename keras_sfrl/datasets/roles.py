@@ -1,10 +1,13 @@
 """Which examples are unlabeled, which labeled, and which kept for the audit."""
 
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from keras_sfrl.frames.cells import Levels
 from keras_sfrl.model import arguments
 
 Amount = int | float
@@ -18,43 +21,56 @@ class Roles(NamedTuple):
     audit: np.ndarray
 
 
-def assign_roles(
-    has_label: np.ndarray,
-    has_group: np.ndarray,
-    labeled: Amount | None,
-    audit: Amount | np.ndarray,
-    seed: int,
-) -> Roles:
-    """`audit` is how many examples to draw or, as a mask, the examples themselves.
+def require_label_apart(label: str, groups: Sequence[str]) -> None:
+    if label in groups:
+        raise ValueError(f"{label!r} is in `groups`, so it cannot be the label too.")
 
-    They are drawn first, so that they stay the same whatever `labeled` is.
+
+def draw_audit(
+    lots: np.ndarray, has_label: np.ndarray, groups: pd.DataFrame, amount: Amount
+) -> np.ndarray:
+    """The examples with the lowest lots, of those that have a label and any group.
+
+    Args:
+        lots: for each example a number from 0 to 1, which its copies share.
     """
-    arguments.whole_number("seed", seed, least=0)
-    order = np.random.default_rng(seed).permutation(len(has_label))
+    known = [Levels.of(groups[name]).codes >= 0 for name in groups]
+    is_free = has_label & np.any(known, axis=0) if known else has_label.copy()
+    if amount and not is_free.any():
+        raise ValueError("No image has both a label and a group, to audit on.")
+    is_free[is_free] = ~pd.Index(lots[is_free]).duplicated()
+    if _is_share("audit", amount, is_free):
+        return is_free & (lots < amount)  # So that new examples move no old one.
+    return _lowest(lots, is_free, int(amount))
 
-    def draw(name: str, amount: Amount, among: np.ndarray, whole: int) -> np.ndarray:
-        chosen = np.zeros(len(among), bool)
-        chosen[order[among[order]][: _count(name, amount, among.sum(), whole)]] = True
-        return chosen
 
-    if not isinstance(audit, np.ndarray):
-        can_audit = has_label & has_group
-        if audit and not can_audit.any():
-            raise ValueError("No image has both a label and a group, to audit on.")
-        audit = draw("audit", audit, can_audit, can_audit.sum())
-    is_labeled = has_label & ~audit
+def assign_roles(
+    lots: np.ndarray, has_label: np.ndarray, audit: np.ndarray, labeled: Amount | None
+) -> Roles:
+    may_train = ~np.isin(lots, lots[audit])
+    is_labeled = has_label & may_train
     if labeled is not None:
-        is_labeled = draw("labeled", labeled, is_labeled, has_label.sum())
+        whole = has_label.sum() if _is_share("labeled", labeled, is_labeled) else 1
+        is_labeled = _lowest(lots, is_labeled, round(labeled * whole))
     if not is_labeled.any():
         raise ValueError("No labeled image is left to train on.")
-    rest = ~audit & ~is_labeled
-    return Roles(rest if rest.sum() > 1 else ~audit, is_labeled, audit)
+    rest = may_train & ~is_labeled
+    # A few stray images must not be all that the encoder learns from.
+    is_enough = rest.sum() >= is_labeled.sum()
+    return Roles(rest if is_enough else may_train, is_labeled, audit)
 
 
-def _count(name: str, amount: Amount, available: int, whole: int) -> int:
-    if isinstance(amount, Real) and not isinstance(amount, bool):
-        count = amount if isinstance(amount, Integral) else round(amount * whole)
-        if 0 <= count <= available:
-            return int(count)
-    rule = f"a number or a share of images, and at most {available:,} are free for it"
+def _lowest(lots: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
+    order, chosen = np.argsort(lots, kind="stable"), np.zeros(len(lots), bool)
+    chosen[order[among[order]][:count]] = True
+    return chosen
+
+
+def _is_share(name: str, amount: Amount, among: np.ndarray) -> bool:
+    """Or else it is a count. Refuses what is neither."""
+    is_share = not isinstance(amount, Integral)
+    is_number = isinstance(amount, Real) and not isinstance(amount, bool)
+    if is_number and 0 <= amount <= (1 if is_share else among.sum()):
+        return is_share
+    rule = f"a share from 0 to 1, or a number of images of at most {among.sum():,}"
     raise arguments.refuse(name, rule, amount)

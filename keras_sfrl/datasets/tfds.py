@@ -12,9 +12,9 @@ import pandas as pd
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from keras_sfrl.datasets import pipelines
+from keras_sfrl.datasets import pipelines, roles
 from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
-from keras_sfrl.datasets.roles import Amount, assign_roles
+from keras_sfrl.datasets.roles import Amount
 from keras_sfrl.frames.classes import as_classes
 from keras_sfrl.frames.columns import as_names, nearest
 from keras_sfrl.model import arguments
@@ -44,8 +44,8 @@ def from_tfds(
         label: the feature to predict. A nested one is named as "attributes/Smiling".
         groups: the sensitive features. They go to `audit_groups` and nowhere else.
         split: what to read, such as "train", "all" or "train+unlabelled".
-        labeled: how many images keep their labels, or what share. None keeps all that
-            have one; if that leaves none unlabeled, they serve as both.
+        labeled: how many images keep their labels, or what share of all that have
+            one. None keeps all. If they outnumber the rest, they serve as both.
         audit: how many images to set aside, or what share, or another split's name.
         image: the feature that holds the image.
         image_size: a side, or (height, width). Images are cut to that shape about
@@ -57,7 +57,11 @@ def from_tfds(
     """
     is_name = isinstance(dataset, str)
     builder: Any = tfds.builder(dataset, data_dir=data_dir) if is_name else dataset
+    if isinstance(builder, tfds.ImageFolder):
+        raise ValueError("For a folder of images, use `from_folder`.")
+    arguments.whole_number("seed", seed, least=0)
     groups = as_names(groups)
+    roles.require_label_apart(label, groups)
     features = _checked_features(builder, image, [label, *groups])
     *sides, depth = features[image].shape
     if image_size is None and None in sides:
@@ -67,21 +71,20 @@ def from_tfds(
     if not builder.is_prepared():
         builder.download_and_prepare()
 
-    splits = [split]
-    drawn: Any = audit
-    if isinstance(audit, str):
-        _require_apart(builder, split, audit)
-        splits.append(audit)
-        counts = [builder.info.splits[name].num_examples for name in splits]
-        drawn = np.repeat([False, True], counts)
+    splits = [split, audit] if isinstance(audit, str) else [split]
+    _require_apart(builder, splits)
     table = _read_columns(builder, splits, {n: features[n] for n in (label, *groups)})
     is_named = isinstance(features[label], tfds.features.ClassLabel)
     labels = table[label].array if is_named else as_classes(table[label])
-    roles = assign_roles(
-        labels.codes >= 0, np.ones(len(table), bool), labeled, drawn, seed
-    )
-    if (labels.codes[roles.audit] < 0).any():
-        raise ValueError(f"The split {audit!r} has images with no {label!r} to audit.")
+    has_label = labels.codes >= 0
+    lots = np.random.default_rng(seed).permutation(len(table)) / len(table)
+    if isinstance(audit, str):
+        audited = np.arange(len(table)) >= builder.info.splits[split].num_examples
+        if not has_label[audited].all():
+            raise ValueError(f"The split {audit!r} has images with no {label!r}.")
+    else:
+        audited = roles.draw_audit(lots, has_label, table[groups], audit)
+    parts = roles.assign_roles(lots, has_label, audited, labeled)
 
     encoded = _read(builder, splits, [image], {image: tfds.decode.SkipDecoding()})
     records = Records(
@@ -89,10 +92,11 @@ def from_tfds(
         functools.partial(
             tf.io.decode_image, channels=channels, expand_animations=False
         ),
+        size,
         _SHUFFLE_BUFFER,
     )
     return pipelines.make_pipelines(
-        records, labels, table[groups], roles, size, batch_size, seed
+        records, labels, table[groups], parts, batch_size, seed
     )
 
 
@@ -124,14 +128,17 @@ def _checked_features(builder: Any, image: str, columns: list[str]) -> dict[str,
     return features
 
 
-def _require_apart(builder: Any, split: str, audit: str) -> None:
-    pieces = (builder.info.splits[name].file_instructions for name in (split, audit))
-    for one, other in itertools.product(*pieces):
-        end = min(piece.skip + piece.take for piece in (one, other))
-        if one.filename == other.filename and max(one.skip, other.skip) < end:
+def _require_apart(builder: Any, splits: list[str]) -> None:
+    spans = sorted(
+        (piece.filename, piece.skip, piece.skip + piece.take)
+        for name in splits
+        for piece in builder.info.splits[name].file_instructions
+    )
+    for (file, _, end), (next_file, start, _) in itertools.pairwise(spans):
+        if file == next_file and start < end:
             raise ValueError(
-                f"split={split!r} and audit={audit!r} share images, so the audit would "
-                "flatter the model. Give splits that do not overlap."
+                f"{' and '.join(map(repr, splits))} hold some images twice, so the "
+                "audit would flatter the model. Give splits that do not overlap."
             )
 
 

@@ -26,7 +26,8 @@ def from_backbone(
     Args:
         backbone: from `keras.applications` with `include_top=False`, from KerasHub, or
             your own. Its feature maps or tokens are averaged.
-        image_shape: the height, width and channels of your images.
+        image_shape: the height, width and channels of your images. Gray ones are
+            repeated to the backbone's channels.
         preprocessing: what the backbone was trained behind, for values from 0 to 255:
             its `preprocess_input`, or its KerasHub `ImageConverter`. None if it has
             none. It becomes part of the encoder.
@@ -39,9 +40,11 @@ def from_backbone(
     _freeze(backbone, trainable)
     images = keras.Input(image_shape)
     x = Pixels(value_range, to=(0, 255))(images)
+    layout = getattr(backbone, "input", None)
+    if x.shape[-1] == 1 and layout is not None:
+        x = keras.ops.repeat(x, tree.flatten(layout)[0].shape[-1] or 1, axis=-1)
     if preprocessing is not None:
         x = preprocessing(x)
-    layout = getattr(backbone, "input", None)
     if isinstance(layout, dict) and len(layout) == 1:
         x = dict.fromkeys(layout, x)
     x = _pooled(backbone(x))

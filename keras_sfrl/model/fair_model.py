@@ -168,14 +168,14 @@ class FairContrastiveModel(KeepsWeights):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """Class probabilities. The arguments are as in Keras."""
-        pixels.require_declared_range(self.encoder, x, "x")
+        pixels.require_expected_images(self.encoder, x, "x")
         return super().predict(x, *args, **kwargs)
 
     def embed(
         self, x: Any, batch_size: int | None = None, verbose: int | Auto = 0
     ) -> np.ndarray:
         """The encoder's output for each example. Takes what `predict` takes."""
-        pixels.require_declared_range(self.encoder, x, "x")
+        pixels.require_expected_images(self.encoder, x, "x")
         return self._inspector.embed(x, batch_size, verbose)
 
     def alignment_scores(self, views: Nested, labeled: Any) -> np.ndarray:
@@ -201,6 +201,7 @@ class FairContrastiveModel(KeepsWeights):
         Weights average 1. They depend on the views and on the rest of the batch, so
         each is a mean over `draws` random batches. Changes nothing.
         """
+        pixels.require_expected_images(self.encoder, x, "x")
         return self._inspector.example_weights(x, labeled, batch_size, draws)
 
     def per_sample_gradients(self, views: Nested) -> list[np.ndarray]:
@@ -378,7 +379,7 @@ class FairContrastiveModel(KeepsWeights):
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. `loss` is the top-k loss of all rows, at training's share."""
         if not kwargs.get("_use_cached_eval_dataset"):  # `fit` has checked its own.
-            pixels.require_declared_range(self.encoder, x, "x")
+            pixels.require_expected_images(self.encoder, x, "x")
         results = super().evaluate(x, *args, **kwargs)
         if math.isnan(results["loss"] if isinstance(results, dict) else results[0]):
             raise ValueError(

@@ -4,12 +4,26 @@ import math
 from typing import Any, Literal
 
 import keras
+import numpy as np
 
-from keras_sfrl.model import arguments, pretraining
+from keras_sfrl.model import arguments, pixels, pretraining
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.inspection import embed_with
 from keras_sfrl.model.labeled import read_labeled
 from keras_sfrl.model.progress import PRETRAINING
+
+
+@keras.saving.register_keras_serializable(package="keras_sfrl")
+class Classifier(keras.Sequential):
+    """Refuses images that its encoder was not made for."""
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        pixels.require_expected_images(self.layers[0], x, "x")
+        return super().predict(x, *args, **kwargs)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        pixels.require_expected_images(self.layers[0], x, "x")
+        return super().evaluate(x, *args, **kwargs)
 
 
 def fit_head(
@@ -33,7 +47,7 @@ def fit_head(
         seed: fixes the head's initial weights and the order of rows.
 
     Returns:
-        A plain Keras model of the encoder and the head, which gives probabilities.
+        A Keras model of the encoder and the head, which gives probabilities.
     """
     if not isinstance(arguments.top_k(top_k), float | str):
         raise arguments.refuse("top_k", '"auto" or a share, such as 0.3', top_k)
@@ -47,9 +61,7 @@ def fit_head(
     )
     rate = 0.1 / math.sqrt(vectors.x.shape[1])  # Adam moves every weight at once.
     probe.compile(keras.optimizers.Adam(rate), keras.optimizers.Adam(rate))
-    probe.fit(
-        vectors.x, tuple(vectors), epochs=0, verbose=0
-    )  # Pre-trains, and fixes k.
+    probe.fit(vectors.x, tuple(vectors), epochs=0, verbose=0)  # This fixes k.
 
     rng = probe.progress.rng(PRETRAINING)
     trained, held = pretraining.hold_out(vectors, rng)  # The same rows once more.
@@ -58,6 +70,6 @@ def fit_head(
     )
     trainer.train(trained, pretraining.MAX_EPOCHS, held, rng, verbose=0)
 
-    model = keras.Sequential([encoder, scaling, probe.head, keras.layers.Softmax()])
+    model = Classifier([encoder, scaling, probe.head, keras.layers.Softmax()])
     model(keras.tree.map_structure(lambda part: part[:1], labeled.x))
     return model

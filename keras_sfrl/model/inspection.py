@@ -34,7 +34,7 @@ class _Embedder(KeepsWeights):
 
 
 def embed_with(encoder: keras.Layer, x: Nested) -> np.ndarray:
-    pixels.require_declared_range(encoder, x, "labeled")
+    pixels.require_expected_images(encoder, x, "labeled")
     return _Embedder(encoder).predict(x, verbose=0)
 
 

@@ -1,4 +1,4 @@
-"""The value range of images: declared by a layer, and checked against the data."""
+"""The images that a layer expects, checked against the data."""
 
 from typing import Any
 
@@ -57,11 +57,17 @@ def declared_range(layer: keras.Layer) -> ValueRange | None:
     return layer.value_range if isinstance(layer, ReadsPixels) else None
 
 
-def require_declared_range(layer: keras.Layer, images: Any, name: str) -> None:
+def require_expected_images(layer: keras.Layer, images: Any, name: str) -> None:
     """Judges by a sample, and lets pass what a dark image could be."""
     declared = declared_range(layer)
     if declared is None or (sample := _sample(images)).size == 0:
         return
+    shape = getattr(layer, "input_shape", sample.shape)[1:]
+    if any(a not in (None, b) for a, b in zip(shape, sample.shape[1:], strict=True)):
+        raise ValueError(
+            f"The images in `{name}` have the height, width and channels "
+            f"{sample.shape[1:]}, but {layer.name!r} was built for {tuple(shape)}."
+        )
     (black, white), low, high = declared, float(sample.min()), float(sample.max())
     margin = _OVERSHOOT * (white - black)
     is_outside = low < black - margin or high > white + margin

@@ -123,7 +123,7 @@ class TrainingData:
         pixels.require_alike(**streams)
         for name, images in streams.items():
             for layer in self._model.encoder, self._model.augmenter:
-                pixels.require_declared_range(layer, images, name)
+                pixels.require_expected_images(layer, images, name)
 
     def _labeled_rows(self, requested: int | str, streamed_size: int | None) -> int:
         if isinstance(requested, str):
@@ -157,7 +157,7 @@ class TrainingData:
             raise ValueError(f"`{name}` is endless: pass `validation_steps`.")
         elif not isinstance(data, Iterator):  # A generator has no batch to spare.
             read_labeled(sources.Stream(data, name).first_batch, num_classes, name)
-        pixels.require_declared_range(self._model.encoder, data, name)
+        pixels.require_expected_images(self._model.encoder, data, name)
         return {name: data, "validation_steps": steps, "validation_batch_size": size}
 
     def _batch_spec(self) -> tuple:
