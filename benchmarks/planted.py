@@ -21,7 +21,6 @@ def main() -> None:
     fashion.add_source(parser)
     parser.add_argument("--tasks", nargs="+", default=fashion.TASKS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--learning-rate", type=float, default=fashion.LEARNING_RATE)
     args = parser.parse_args()
 
     ways = {name: (fashion.EPOCHS, name) for name in fashion.WEIGHTINGS}
@@ -32,7 +31,7 @@ def main() -> None:
             images, test = fashion.load_task(task, seed, args.folder)
             for way, settings in ways.items():
                 start = time.perf_counter()
-                model = fashion.train(images, seed, *settings, args.learning_rate)
+                model = fashion.train(images, seed, *settings)
                 run = {"task": task, "way": way, "seed": seed}
                 run["seconds"] = time.perf_counter() - start
                 runs.append(run | accuracies(model, test))

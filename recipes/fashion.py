@@ -93,7 +93,6 @@ def train(
     seed: int,
     epochs: int,
     weighting: str = "alignment",
-    learning_rate: float = LEARNING_RATE,
     verbose: int = 0,
 ) -> sfrl.FairContrastiveModel:
     model = sfrl.FairContrastiveModel(
@@ -103,7 +102,7 @@ def train(
         weighting=weighting,
         seed=seed,
     )
-    model.compile(keras.optimizers.Adam(learning_rate))
+    model.compile(keras.optimizers.Adam(LEARNING_RATE))
     model.fit(
         images.x[LABELED:],
         labeled=(images.x[:LABELED], images.y[:LABELED]),

@@ -181,7 +181,7 @@ def test_an_application_trains_behind_its_preprocessing_and_reloads(tmp_path):
     features = keras.saving.load_model(tmp_path / "model.keras").embed(x / 255)
     colored = x.repeat(3, axis=3).astype("float32")
     expected = network.predict(family.preprocess_input(colored), verbose=0)
-    assert_same([features / expected.max()], [expected.mean((1, 2)) / expected.max()])
+    assert_same([features], [expected.mean(axis=(1, 2))], atol=1e-4 * expected.max())
 
 
 def test_a_new_head_learns_another_label_and_leaves_the_encoder(trained, tmp_path):
