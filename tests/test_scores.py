@@ -40,6 +40,12 @@ ENCODERS = {
         IMAGES,
         lambda: stack(layers.Conv2D(8, 3, 2, activation="relu"), layers.Conv2D(8, 3)),
     ),
+    "kernel beyond the map": (  # JAX compiles this one with other options.
+        IMAGES,
+        lambda: stack(
+            layers.Conv2D(8, 3, 4, activation="relu"), layers.Conv2D(8, 3, 1, "same")
+        ),
+    ),
     "max pooling": (
         IMAGES,
         lambda: stack(

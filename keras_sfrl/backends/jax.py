@@ -1,7 +1,6 @@
 """The JAX back end. Inside a trace, a `StatelessScope` stands in for assignment."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import keras
 
 from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends import jax_xla
 
 Variables = Sequence[keras.Variable]
 _MOST_UNROLLED_CHUNKS = 64
@@ -87,7 +87,7 @@ class Derivatives:
             and length <= _MOST_UNROLLED_CHUNKS
             and "conv_general" in str(jax.make_jaxpr(row)(0))
         )
-        # An eager `scan` would be compiled, and without `_compiler_options`.
+        # An eager `scan` would be compiled, and without the options of `jax_xla`.
         with jax.disable_jit(not isinstance(first, jax.core.Tracer)):
             _, chunks = jax.lax.scan(chunk, 0, length=length, unroll=unroll)
         return [part.reshape(-1, *part.shape[2:])[: len(first)] for part in chunks]
@@ -127,33 +127,10 @@ def run_step(
         return step(data), tuple(_read(group) for group in groups)
 
 
-@functools.cache
-def _compiler_options() -> dict[str, str]:
-    """Keeps XLA's CPU library to single products, where the release has that option.
-
-    In jaxlib 0.10.2 it also takes products fused with sums, and at real batch sizes
-    returns garbage for them (jax-ml/jax#39103), scores among it. Its convolutions
-    are also half as fast as XLA's own.
-    """
-    options = {
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    }
-    try:
-        jax.jit(jnp.negative).lower(0.0).compile(options)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
-
-
 def _compiled(model: keras.Model, function: Callable, donate: tuple = ()) -> Callable:
     if model.run_eagerly or not model.jit_compile:
         return function
-    # A new object each time: JAX would reuse the trace of an equal one, old k and all.
-    return jax.jit(
-        lambda *arguments: function(*arguments),
-        donate_argnums=donate,
-        compiler_options=_compiler_options(),
-    )
+    return jax_xla.jit(function, donate)
 
 
 def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
