@@ -7,6 +7,7 @@ import pytest
 from helpers import (
     BACKEND,
     QUICK,
+    ROOT,
     assert_finite,
     assert_same,
     differ,
@@ -51,6 +52,16 @@ def test_it_learns_from_bytes_in_a_compiled_step_and_reloads(trained, tmp_path):
     np.testing.assert_allclose(
         loaded.predict(TEST[0], verbose=0), probabilities, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("kind", ["image", "head"])
+def test_a_model_saved_in_format_1_opens_and_predicts_the_same(kind):
+    saved = ROOT / "tests" / "saved"
+    recorded = np.load(saved / "image_format_1.npz")
+
+    model = keras.saving.load_model(saved / f"{kind}_format_1.keras")
+
+    assert_same([model.predict(recorded["x"], verbose=0)], [recorded[kind]], atol=1e-5)
 
 
 def test_mixed_precision_trains():
