@@ -35,7 +35,7 @@ def test_with_all_off_or_outside_training_it_changes_nothing():
 
 
 def test_flips_and_grays_are_drawn_per_image_at_their_rates():
-    views = only(PHOTO, 1000, flip=0.3, gray=0.6)
+    views = only(PHOTO, 4000, flip=0.3, gray=0.6)
 
     gray = np.asarray(Image.fromarray(PHOTO).convert("L").convert("RGB"))
     outcomes = [PHOTO, PHOTO[:, ::-1], gray, gray[:, ::-1]]

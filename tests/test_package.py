@@ -18,6 +18,19 @@ def test_one_file_holds_all_private_imports():
     assert users == ["keras_internals.py"]
 
 
+@pytest.mark.any_backend
+def test_importing_the_package_is_enough_to_load_every_saved_class():
+    sources = Path(sfrl.__file__).parent.rglob("*.py")
+    saved = re.compile(r"register_keras_serializable.*\nclass (\w+)")
+    names = [n for path in sources for n in saved.findall(path.read_text("utf-8"))]
+
+    printed = run_python(
+        "-c", "import keras_sfrl, keras; print(*keras.saving.get_custom_objects())"
+    )
+
+    assert {f"keras_sfrl>{name}" for name in names} == set(printed.split())
+
+
 @only_on("jax", "torch")
 def test_training_needs_no_tensorflow():
     printed = run_python(
