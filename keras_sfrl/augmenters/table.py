@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.augmenters.donors import donor_distance
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
@@ -80,7 +81,7 @@ class TableAugmenter(keras.layers.Layer):
         draw = keras.random.uniform(
             (rows, columns), 0, 1 / self.rate, "float32", self.seed_generator
         )
-        distance = 1 + ops.cast(draw * ops.cast(rows - 1, "float32"), "int32")
+        distance = donor_distance(draw, rows)
         donors = (ops.arange(rows)[:, None] + ops.where(draw < 1, distance, 0)) % rows
         if widths is not None:
             column_of = np.repeat(np.arange(columns, dtype="int32"), list(widths))

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.augmenters.donors import donor_distance
 from keras_sfrl.model import arguments
 
 
@@ -48,7 +49,7 @@ class VectorAugmenter(keras.layers.Layer):
             return vectors
         vectors, rows = ops.cast(vectors, "float32"), ops.shape(vectors)[0]
         draws = keras.random.uniform((rows, 2), 0, 1, "float32", self.seed_generator)
-        distance = 1 + ops.cast(draws[:, 0] * ops.cast(rows - 1, "float32"), "int32")
+        distance = donor_distance(draws[:, 0], rows)
         others = ops.take(vectors, (ops.arange(rows) + distance) % rows, axis=0)
         noise = keras.random.normal(
             ops.shape(vectors), 0, self.noise, "float32", self.seed_generator

@@ -9,6 +9,8 @@ from keras_sfrl._types import Tensor
 from keras_sfrl.encoders.seeding import Initializers, initializers
 from keras_sfrl.model.pixels import Pixels, ValueRange
 
+Steps = Sequence[tuple[int, int, int]]  # Each convolution's width, size and stride.
+
 
 def conv_net(
     filters: Sequence[int] = (16, 32, 64),
@@ -50,12 +52,11 @@ def resnet50(
         channels: 3 for color images, 1 for gray ones.
         value_range, seed: as in `conv_net`.
     """
-    images, starts = keras.Input((None, None, channels)), _initializers(seed)
-    x = _stem(Pixels(value_range)(images), small_stem, starts)
-    for width, stride in _blocks((3, 4, 6, 3)):
-        steps = (width, 1, 1), (width, 3, stride), (4 * width, 1, 1)
-        x = _residual(x, steps, starts)
-    return keras.Model(images, _pool(x), name="resnet50")
+    blocks = [
+        [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        for width, stride in _blocks((3, 4, 6, 3))
+    ]
+    return _resnet("resnet50", blocks, small_stem, channels, value_range, seed)
 
 
 def resnet18(
@@ -66,11 +67,25 @@ def resnet18(
     seed: int | None = None,
 ) -> keras.Model:
     """As `resnet50`, with 512 outputs and under half the work."""
+    blocks = [
+        [(width, 3, stride), (width, 3, 1)] for width, stride in _blocks((2, 2, 2, 2))
+    ]
+    return _resnet("resnet18", blocks, small_stem, channels, value_range, seed)
+
+
+def _resnet(
+    name: str,
+    blocks: Sequence[Steps],
+    small_stem: bool,
+    channels: int,
+    value_range: ValueRange,
+    seed: int | None,
+) -> keras.Model:
     images, starts = keras.Input((None, None, channels)), _initializers(seed)
     x = _stem(Pixels(value_range)(images), small_stem, starts)
-    for width, stride in _blocks((2, 2, 2, 2)):
-        x = _residual(x, [(width, 3, stride), (width, 3, 1)], starts)
-    return keras.Model(images, _pool(x), name="resnet18")
+    for steps in blocks:
+        x = _residual(x, steps, starts)
+    return keras.Model(images, layers.GlobalAveragePooling2D()(x), name=name)
 
 
 def _initializers(seed: int | None) -> Initializers:
@@ -110,10 +125,7 @@ def _blocks(counts: Sequence[int]) -> list[tuple[int, int]]:
     ]
 
 
-def _residual(
-    x: Tensor, steps: Sequence[tuple[int, int, int]], starts: Initializers
-) -> Tensor:
-    """Each of the `steps` is a convolution's width, size and stride."""
+def _residual(x: Tensor, steps: Steps, starts: Initializers) -> Tensor:
     branch = _convolve(x, *steps[0], starts)
     for step in steps[1:]:
         branch = _convolve(layers.ReLU()(branch), *step, starts)
@@ -121,7 +133,3 @@ def _residual(
     if (x.shape[-1], stride) != (width, 1):
         x = _convolve(x, width, 1, stride, starts)
     return layers.ReLU()(layers.Add()([x, branch]))
-
-
-def _pool(x: Tensor) -> Tensor:
-    return layers.GlobalAveragePooling2D()(x)
