@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 from keras_sfrl import _hooks, _lazy
 
 if TYPE_CHECKING:
-    from keras_sfrl import augmenters, callbacks, datasets, encoders, plots
+    from keras_sfrl import augmenters, callbacks, datasets, encoders, plots, tuning
     from keras_sfrl.auditing.api import audit
     from keras_sfrl.comparison.api import compare
     from keras_sfrl.frames.reading import read_table
     from keras_sfrl.model.fair_model import FairContrastiveModel
     from keras_sfrl.model.heads import fit_head
+    from keras_sfrl.publishing import publish
     from keras_sfrl.tables.classifier import TableClassifier
     from keras_sfrl.tables.folds import LabeledFolds
 
@@ -26,9 +27,11 @@ __all__ = [
     "encoders",
     "fit_head",
     "plots",
+    "publish",
     "read_table",
+    "tuning",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __getattr__ = _lazy.loader(
     __name__,
@@ -40,6 +43,7 @@ __getattr__ = _lazy.loader(
         "audit": "auditing.api",
         "compare": "comparison.api",
         "fit_head": "model.heads",
+        "publish": "publishing",
         "read_table": "frames.reading",
     },
 )

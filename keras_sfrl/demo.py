@@ -1,4 +1,4 @@
-"""The whole path on the bundled Adult table: train, audit, and save what came of it."""
+"""The whole path on the bundled Adult table: train, audit, save and export."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from keras_sfrl.comparison.peers import LabeledOnly
 from keras_sfrl.comparison.splits import split_rows
 from keras_sfrl.datasets import load_adult
 from keras_sfrl.frames.writing import require_writable, write_table
+from keras_sfrl.publishing import publish
 from keras_sfrl.tables.classifier import TableClassifier
 
 LABELED_ROWS = 1000
@@ -46,4 +47,6 @@ def run_demo(folder: Path, seed: int, overwrite: bool) -> None:
     print(f"\nThe audit by sex, on {len(test):,} other rows\n")
     print(terminal.audit_text(audits))
     print("This is one split. `keras-sfrl compare` ranks more models, over several.")
-    print(f"\nWrote {', '.join(FILES)} to {folder}")
+    print(f"\nWrote {', '.join(FILES)} to {folder}", flush=True)
+    version = publish(model, folder / "saved_models/adult", audit=audits[names.OURS])
+    print(f"Exported a SavedModel, with its card and a sample request, to {version}")

@@ -5,6 +5,7 @@ import functools
 import html
 import json
 import os
+import re
 from typing import Any
 
 import jinja2
@@ -66,4 +67,11 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(
         wording=wording, plots=plots, is_shown=terminal.is_shown, version=__version__
     )
+    templates.filters["markdown"] = _as_markdown
     return templates
+
+
+def _as_markdown(value: Any) -> str:
+    """One line that Markdown shows as it is, with no link, tag or column in it."""
+    line = terminal.printable(" ".join(str(value).split()))
+    return re.sub(r"[\\`*\[\]<&|~$#]|\b_|_\b|:(?=//)", r"\\\g<0>", line)

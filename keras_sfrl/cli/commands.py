@@ -1,9 +1,11 @@
 """Each command: it checks its outputs, reads, calls the library, and writes."""
 
+import contextlib
 import importlib
 import itertools
 import logging
 import os
+import shutil
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,11 +43,7 @@ def demo(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     _check_outputs(options, out=(".keras",), explain=TABLE_SUFFIXES)
-    table = _read(options.table, options)
-    columns.require_columns(
-        [options.label.strip()], table.columns, "to take labels from"
-    )
-    columns.require_columns(options.ignore, table.columns, "to ignore")
+    table = _read_for_training(options)
     classifier = _new_classifier(options).fit(table, options.label)
     classifier.save(options.out, overwrite=options.overwrite)
     print(f"Wrote {options.out}")
@@ -103,6 +101,46 @@ def compare(options: Namespace) -> None:
     )
     print()
     _report(result, options)
+
+
+def tune(options: Namespace) -> None:
+    _check_outputs(options, out=(".keras",))
+    table, untuned = _read_for_training(options), _new_classifier(options)
+    directory = options.directory or options.out.with_suffix(".trials")
+    classifier = sfrl.tuning.tune(
+        table,
+        options.label,
+        classifier=untuned,
+        trials=options.trials,
+        directory=directory,
+    )
+    if classifier is not None:  # A worker leaves the rest to its chief.
+        classifier.save(options.out, overwrite=options.overwrite)
+        print(f"Wrote {options.out}")
+        if options.directory is None:
+            shutil.rmtree(classifier.trials_.attrs["folder"])
+            with contextlib.suppress(OSError):  # Another search may be kept there.
+                directory.rmdir()
+
+
+def export(options: Namespace) -> None:
+    _start_keras(options)
+    from keras_sfrl.publishing import open_model
+
+    model = open_model(options.model, options.layers, options.threshold)
+    folder = options.folder or Path("saved_models", options.model.stem)
+    version = sfrl.publish(model, folder, audit=options.audit, classes=options.classes)
+    print(f"Wrote {version}, which reloads and answers as the model does")
+
+
+def _read_for_training(options: Namespace) -> pd.DataFrame:
+    """A misspelt name is refused before Keras takes its seconds to start."""
+    table = _read(options.table, options)
+    columns.require_columns(
+        [options.label.strip()], table.columns, "to take labels from"
+    )
+    columns.require_columns(options.ignore, table.columns, "to ignore")
+    return table
 
 
 def _read(path: Path, options: Namespace) -> pd.DataFrame:

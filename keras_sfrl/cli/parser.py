@@ -97,16 +97,50 @@ def make_parser() -> argparse.ArgumentParser:
         help="add a model that gets all labels, and one that gets the groups",
     )
 
-    for each in train, predict, audit, compare:
+    tune = command("tune", "search for settings, and train with the best", "table")
+    _add_training(tune)
+    tune.add_argument("--trials", type=int, default=20, metavar="N", help="default: 20")
+    tune.add_argument("--out", type=Path, required=True, metavar="MODEL.keras")
+    tune.add_argument(
+        "--directory",
+        type=Path,
+        metavar="DIR",
+        help="keep the trials here; default: beside the model, until it is written",
+    )
+
+    export = command("export", "write a model's next SavedModel version", "model")
+    export.add_argument(
+        "folder",
+        type=Path,
+        nargs="?",
+        metavar="DIR",
+        help="holds the versions; default: saved_models/<the model's name>",
+    )
+    export.add_argument(
+        "--audit", type=Path, metavar="JSON", help="from `audit`, for the model card"
+    )
+    export.add_argument(
+        "--classes", type=_names, metavar="A,B", help="their names, for a Keras model"
+    )
+    export.add_argument(
+        "--layers",
+        type=Path,
+        metavar="FILE.py",
+        help="run this file, which defines the model's custom layers",
+    )
+
+    for each in train, predict, audit, compare, tune, export:
         each.add_argument(
             "--threshold",
             type=float,
             metavar="P",
             help="predict the positive class from this probability up",
         )
+    for each in train, predict, audit, compare, tune:
         _add_reading(each)
-    for each in commands.choices.values():
+    for each in demo, train, predict, audit, compare, tune:
         each.add_argument("--overwrite", action="store_true", help="replace outputs")
+    for each in commands.choices.values():
         each.add_argument(
             "--debug", action="store_true", help="show logs and tracebacks"
         )

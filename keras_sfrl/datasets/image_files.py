@@ -12,6 +12,7 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.serving.images import smallest_draft
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 # HEIC is listed so that such photos are refused by name, and not passed over.
@@ -56,12 +57,11 @@ def lot(path: bytes, seed: int) -> float:
 
 
 def decode(path: Tensor, size: tuple[int, int], channels: int) -> Tensor:
-    """With Pillow, because TensorFlow would leave a phone's photos on their side."""
+    """With Pillow, which knows more formats than TensorFlow, and names a bad file."""
 
     def read(path: bytes) -> np.ndarray:
         with _opened(path) as image:
-            # A large JPEG decodes far faster at a fraction of its size.
-            image.draft(None, (2 * max(size),) * 2)
+            image.draft(None, (smallest_draft(size),) * 2)
             shown = _as_shown(image).convert("RGB" if channels == 3 else "L")
             return np.atleast_3d(np.asarray(shown))
 

@@ -15,6 +15,7 @@ from keras_sfrl.auditing.result import Audit
 from keras_sfrl.datasets.roles import Roles
 from keras_sfrl.model import arguments
 from keras_sfrl.model.training_data import auto_labeled_rows
+from keras_sfrl.serving.images import resized
 
 ImageSize = int | tuple[int, int]
 
@@ -88,17 +89,6 @@ def checked_size(image_size: ImageSize) -> tuple[int, int]:
     sides = np.broadcast_to(image_size, 2) if np.size(image_size) <= 2 else [image_size]
     height, width = (arguments.whole_number("image_size", s, least=1) for s in sides)
     return height, width
-
-
-def resized(image: Tensor, size: tuple[int, int]) -> Tensor:
-    """The largest central part that has the shape of `size`, scaled to it."""
-    shape = tf.shape(image)[:2]
-    zoom = tf.reduce_min(shape / size)
-    kept = tf.maximum(tf.cast(tf.round(zoom * size), "int32"), 1)
-    image = tf.image.resize_with_crop_or_pad(image, kept[0], kept[1])
-    return tf.saturate_cast(
-        tf.round(tf.image.resize(image, size, antialias=True)), "uint8"
-    )
 
 
 def make_pipelines(

@@ -18,6 +18,7 @@ from keras_sfrl.datasets.roles import Amount
 from keras_sfrl.frames.classes import as_classes
 from keras_sfrl.frames.columns import as_names, nearest
 from keras_sfrl.model import arguments
+from keras_sfrl.serving import images
 
 _SHUFFLE_BUFFER = 4096  # TFDS has shuffled its files' records once already.
 
@@ -89,9 +90,7 @@ def from_tfds(
     encoded = _read(builder, splits, [image], {image: tfds.decode.SkipDecoding()})
     records = Records(
         encoded.map(operator.itemgetter(image)),
-        functools.partial(
-            tf.io.decode_image, channels=channels, expand_animations=False
-        ),
+        functools.partial(images.decoded, size=size, channels=channels),
         size,
         _SHUFFLE_BUFFER,
     )

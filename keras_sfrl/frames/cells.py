@@ -10,6 +10,8 @@ import pandas as pd
 from pandas.api import types
 
 MISSING_MARKS = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+WHOLE_NUMBER = r"^(-?)0*(\d+)(\.0*)?$", r"\1\2"
+BOOLEANS = {"true": "1", "false": "0"}
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
 _ISO_DATE = r"\d{4}[-/]\d\d[-/]\d\d([t ].*)?"
 _EPOCH = pd.Timestamp(0, tz="UTC", unit="s")
@@ -24,8 +26,7 @@ def keys_of(values: Any, *, classes: bool = False) -> pd.Series:
     text = text.str.replace(r"\s+", " ", regex=True).str.strip()
     if classes:
         text = text.str.replace(r"([^.])\.$", r"\1", regex=True)
-    text = text.str.replace(r"^(-?)0*(\d+)(\.0*)?$", r"\1\2", regex=True)
-    return text.replace({"true": "1", "false": "0"})
+    return text.str.replace(*WHOLE_NUMBER, regex=True).replace(BOOLEANS)
 
 
 @dataclasses.dataclass(frozen=True)

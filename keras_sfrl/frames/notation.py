@@ -16,7 +16,8 @@ _GROUPING = f"{_SPACES}'’"
 _DOTTED = r"-?\d*\.\d+"
 _WIDEST = pd.Timestamp("2000-12-30 20:30:40")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
-_LOCAL_DATE = (
+ISO_START = r"\d{4}[-/]\d\d[-/]\d\d.*"
+LOCAL_DATE = (
     r"(\w+,? )?(\d{1,2}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
     rf"|\d{{1,2}}[-. /]+{_MONTH}[-, /]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})"
     r"([t, ].*)?"
@@ -100,8 +101,8 @@ def local_numbers(levels: Levels) -> np.ndarray:
 
 def local_dates(levels: Levels) -> np.ndarray:
     """For each level, whether it looks like a date, but not an ISO one."""
-    looks_so = np.asarray(levels.keys.str.fullmatch(_LOCAL_DATE), bool)
-    return looks_so & ~np.asarray(levels.keys.str.match(r"\d{4}[-/]\d\d[-/]\d\d"), bool)
+    looks_so = np.asarray(levels.keys.str.fullmatch(LOCAL_DATE), bool)
+    return looks_so & ~np.asarray(levels.keys.str.fullmatch(ISO_START), bool)
 
 
 def require_plain_numbers(levels: Levels, name: str) -> None:

@@ -11,15 +11,16 @@ from keras_sfrl.method.networks import Labeled, Networks
 from keras_sfrl.model.sources import take_rows
 
 
-def build_networks(networks: Networks, shapes: Nested, dtypes: Sequence[str]) -> None:
+def symbolic_inputs(shapes: Nested, dtypes: Sequence[str]) -> Nested:
     """`dtypes` are those of the flattened inputs, if known."""
     remaining = iter(dtypes)
-    inputs = tree.map_shape_structure(
-        lambda shape: keras.KerasTensor(
-            (None, *shape[1:]), next(remaining, keras.config.floatx())
-        ),
-        shapes,
+    return tree.map_shape_structure(
+        lambda shape: keras.Input(shape[1:], dtype=next(remaining, None)), shapes
     )
+
+
+def build_networks(networks: Networks, shapes: Nested, dtypes: Sequence[str]) -> None:
+    inputs = symbolic_inputs(shapes, dtypes)
     views = networks.augmenter(inputs, training=True)
     if len(tree.flatten(views)) != len(tree.flatten(inputs)):
         raise ValueError(

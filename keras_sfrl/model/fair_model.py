@@ -16,6 +16,7 @@ from keras_sfrl.method.alignment import PASSES
 from keras_sfrl.method.networks import Labeled, Networks
 from keras_sfrl.method.step import Algorithm
 from keras_sfrl.model import arguments, building, pixels, sources
+from keras_sfrl.model.exporting import Exports, Parts
 from keras_sfrl.model.inspection import Inspector
 from keras_sfrl.model.keras_internals import KeepsWeights, mark_as_called
 from keras_sfrl.model.labeled import check_label_shape
@@ -30,7 +31,7 @@ Auto = Literal["auto"]
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class FairContrastiveModel(KeepsWeights):
+class FairContrastiveModel(KeepsWeights, Exports):
     """A classifier trained to serve its worst-off group, without knowing the groups.
 
     The encoder learns from unlabeled examples by contrast. Each view is weighted by
@@ -471,6 +472,22 @@ class FairContrastiveModel(KeepsWeights):
             self.make_test_function(force=True)
 
     # Saving
+
+    def inference_parts(self) -> Parts:
+        if not self.built:
+            raise ValueError(
+                "The model has no weights yet: `fit` it before you export."
+            )
+        shapes = self.get_build_config()["input_shape"]  # type: ignore[index]
+        settings = {name: getattr(self, name) for name in _SETTINGS}
+        return Parts(
+            building.symbolic_inputs(shapes, self._input_dtypes),
+            self.encoder,
+            self.head,
+            pixels.declared_range(self.encoder)
+            or pixels.declared_range(self.augmenter),
+            settings | {"top_k_share": self.top_k_share},
+        )
 
     def save_own_variables(self, store: Any) -> None:
         self.progress.save(self, store)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 import keras
 import numpy as np
 
-from keras_sfrl.model import arguments, pixels, pretraining
+from keras_sfrl.model import arguments, building, pixels, pretraining
+from keras_sfrl.model.exporting import Exports, Parts
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.inspection import embed_with
 from keras_sfrl.model.labeled import read_labeled
@@ -14,7 +15,7 @@ from keras_sfrl.model.progress import PRETRAINING
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class Classifier(keras.Sequential):
+class Classifier(keras.Sequential, Exports):
     """Refuses images that its encoder was not made for."""
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
@@ -24,6 +25,13 @@ class Classifier(keras.Sequential):
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         pixels.require_expected_images(self.layers[0], x, "x")
         return super().evaluate(x, *args, **kwargs)
+
+    def inference_parts(self) -> Parts:
+        encoder, scaling, head, _ = self.layers
+        shapes = self.get_build_config()["input_shape"]
+        inputs = building.symbolic_inputs(shapes, ())
+        linear = keras.Sequential([scaling, head])
+        return Parts(inputs, encoder, linear, pixels.declared_range(encoder), {})
 
 
 def fit_head(

@@ -33,8 +33,13 @@ def mark_as_called(model: keras.Model) -> None:
     model._called = True
 
 
+def layers_of(layer: keras.Layer) -> list[keras.Layer]:
+    """Itself and all layers within it, however deep."""
+    return layer._flatten_layers()
+
+
 def layers_without_jit(model: keras.Model) -> list[str]:
-    return [layer.name for layer in model._flatten_layers() if not layer.supports_jit]
+    return [layer.name for layer in layers_of(model) if not layer.supports_jit]
 
 
 class EpochAdapter(DataAdapter):

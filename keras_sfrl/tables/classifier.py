@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import keras
 import numpy as np
@@ -24,10 +24,13 @@ from keras_sfrl.model import arguments
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.tables import decisions, display
 from keras_sfrl.tables.encoding import TableEncoding
-from keras_sfrl.tables.inference import infer_schema
-from keras_sfrl.tables.rows import Rows, training_classes
+from keras_sfrl.tables.rows import Rows
 from keras_sfrl.tables.schema import Column, Kind, to_matrix
 from keras_sfrl.tables.table_model import LARGEST_BATCH, TableModel, load_table_model
+from keras_sfrl.tables.training_table import TrainingTable
+
+if TYPE_CHECKING:
+    from keras_sfrl.serving.servable import Servable
 
 
 class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -63,7 +66,10 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         history_: a DataFrame of each epoch's logs.
         label_: the name of the labels, if they had one.
         model_: the Keras model. Its `network` is the `FairContrastiveModel`.
+        trials_: after `tuning.tune`, a DataFrame of the trials, best first.
     """
+
+    trials_: pd.DataFrame
 
     def __init__(
         self,
@@ -118,26 +124,33 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             y: each row's label, or the name of the column that holds them. A missing
                 label marks an unlabeled row.
         """
-        self._check_settings()
-        frame, labels = columns.table_and_labels(X, y)
-        classes = training_classes(labels)
-        positive = self._positive_among(classes.names())
-        schema, notes = infer_schema(frame, labels, self.ignore, self.column_types)
-        matrix = to_matrix(frame, schema, warn_about=("number", "date"))
-        seed = int(check_random_state(self.random_state).randint(2**30))
-        rows = Rows.split(matrix, classes.codes, self.validation_fraction, seed)
-        if self.verbose:
-            display.print_columns(notes)
-            display.print_classes(classes.names(), classes.counts, positive)
-            print(f"{rows.is_held.sum():,} are held back, to stop and calibrate on")
+        return self.train(self.read(X, y))
 
+    def read(self, X: Any, y: Any) -> TrainingTable:
+        """The first half of `fit`: it checks the settings and reads the table."""
+        self._check_settings()
+        seed = int(check_random_state(self.random_state).randint(2**30))
+        table = TrainingTable.read(
+            X, y, self.ignore, self.column_types, self.validation_fraction, seed
+        )
+        names, held = table.classes.names(), table.rows.is_held.sum()
+        positive = self._positive_among(names)
+        if self.verbose:
+            display.print_columns(table.notes)
+            display.print_classes(names, table.classes.counts, positive)
+            print(f"{held:,} are held back, to stop and calibrate on")
+        return table
+
+    def train(self, table: TrainingTable) -> Self:
+        """The second half of `fit`."""
+        label, classes, schema, notes, rows, seed = table
         network = self._new_network(schema, len(classes.keys), seed)
         self._fit(network, rows, epochs=0, verbose=display.bar_verbosity(self.verbose))
         history = self._train(network, rows) if self.epochs else {}
 
         names = pd.Index(classes.names(), tupleize_cols=False).to_numpy()
         facts = {
-            "label": to_plain(labels.name),
+            "label": to_plain(label),
             "classes": to_plain(classes.names()),
             "class_type": names.dtype.str,
             "columns": notes,
@@ -365,10 +378,33 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         with new_file(path, overwrite, (".keras",)) as draft:
             self.model_.save(draft)
 
+    def export(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
+        """Writes a SavedModel that takes raw columns, and checks it against `predict`.
+
+        Args:
+            path: a new or empty folder.
+            overwrite: replaces an earlier export there.
+        """
+        from keras_sfrl.serving.export import export  # It needs TensorFlow.
+
+        export(self.servable(), path, overwrite)
+
+    def servable(self, classes: Sequence | None = None) -> "Servable":
+        from keras_sfrl.tables.serving import table_servable
+
+        check_is_fitted(self)
+        if classes is not None:
+            raise ValueError("A table model names its own classes: leave them out.")
+        return table_servable(self)
+
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
         """Opens a file that `save` wrote, on any back end."""
-        model = load_table_model(path)
+        return cls.around(load_table_model(path))
+
+    @classmethod
+    def around(cls, model: TableModel) -> Self:
+        """The classifier whose `model_` this is."""
         facts = model.facts
         classes = np.array(facts["classes"], facts["class_type"])
         return cls(**facts.get("settings", {}))._adopt(model, classes)

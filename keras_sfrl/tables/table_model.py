@@ -92,12 +92,16 @@ class TableModel(keras.Model):
         return cls(network, json.loads(config.pop("facts")), **config)
 
 
-def load_table_model(path: str | os.PathLike) -> TableModel:
+def load_model(path: str | os.PathLike, custom_objects: Any = None) -> keras.Model:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     if Path(path).suffix != ".keras" or not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is not a .keras model, or it is damaged.")
-    model = keras.saving.load_model(path, compile=False)
+    return keras.saving.load_model(path, custom_objects, compile=False)
+
+
+def load_table_model(path: str | os.PathLike) -> TableModel:
+    model = load_model(path)
     if not isinstance(model, TableModel):
         raise ValueError(
             f"{path} holds a {type(model).__name__}, which knows no columns: "

@@ -1,0 +1,69 @@
+"""`export`, for Keras models that are an encoder and a head."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import keras
+
+from keras_sfrl._types import Nested
+from keras_sfrl.model.pixels import ValueRange
+
+if TYPE_CHECKING:
+    from keras_sfrl.serving.servable import Servable
+
+
+class Parts(NamedTuple):
+    """
+    Attributes:
+        inputs: a `keras.Input` for each array that the model takes.
+        value_range: that of its images, if it is declared.
+        settings: for the model card.
+    """
+
+    inputs: Nested
+    encoder: keras.Layer
+    head: keras.Layer
+    value_range: ValueRange | None
+    settings: dict[str, Any]
+
+
+class Exports(keras.Model):
+    """It imports what exports only when asked to, as that needs TensorFlow."""
+
+    def inference_parts(self) -> Parts:
+        raise NotImplementedError
+
+    def servable(self, classes: Sequence | None = None) -> "Servable":
+        from keras_sfrl.serving.arrays import array_servable
+
+        return array_servable(self, self.inference_parts(), classes)
+
+    def export(
+        self,
+        filepath: str | os.PathLike,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        *,
+        classes: Sequence | None = None,
+        overwrite: bool = False,
+        **others: Any,
+    ) -> None:
+        """Writes a SavedModel from any back end, and checks it against this model.
+
+        Its signatures return `probabilities`, `label` and `embedding`. With another
+        `format`, or any of Keras's other arguments, this is Keras's own export.
+
+        Args:
+            filepath: a new or empty folder.
+            classes: their names, by index. Without them, `label` is the index.
+            overwrite: replaces an earlier export there.
+        """
+        if format != "tf_saved_model" or others:
+            super().export(filepath, format, verbose, **others)
+            return
+        from keras_sfrl.serving.export import export
+
+        export(self.servable(classes), filepath, overwrite)
+        if verbose is not False:
+            print(f"Wrote {filepath}")

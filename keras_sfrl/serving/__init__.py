@@ -1,0 +1,1 @@
+"""SavedModels that hold inference only, from a model on any back end."""

@@ -1,0 +1,69 @@
+"""The export of a table classifier, which takes raw columns by name."""
+
+import functools
+import warnings
+from typing import TYPE_CHECKING
+
+import keras
+import numpy as np
+import pandas as pd
+
+from keras_sfrl.frames.classes import positive_index
+from keras_sfrl.serving.servable import (
+    DEFAULT_SIGNATURE,
+    SAMPLE_ROWS,
+    Servable,
+    Signature,
+    inference_network,
+    servable_classes,
+)
+from keras_sfrl.tables.schema import Column, DataWarning
+from keras_sfrl.tables.served_cells import read_columns
+
+if TYPE_CHECKING:
+    from keras_sfrl.tables.classifier import TableClassifier
+
+_NOTES = {
+    "number": "a number, or NaN if missing",
+    "category": "a category, or empty if missing",
+    "date": "an ISO date, or empty if missing",
+}
+
+
+def table_servable(classifier: "TableClassifier") -> Servable:
+    model, classes = classifier.model_, servable_classes(classifier.classes_)
+    schema, network = model.schema, model.network
+    rng = np.random.default_rng(0)
+    sample = {column.name: _made_up(column, rng) for column in schema}
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        frame = pd.DataFrame(sample)
+        places = pd.Index(classifier.classes_).get_indexer(classifier.predict(frame))
+        expected = {
+            "probabilities": classifier.predict_proba(frame),
+            "label": classes[places],
+            "embedding": classifier.transform(frame),
+        }
+    notes = {column.name: _NOTES[column.kind] for column in schema}
+    signature = Signature(sample, functools.partial(read_columns, schema), notes)
+    cells, scale = keras.Input((len(schema),)), float(model.scale.numpy())
+    return Servable(
+        inference_network(cells, network.encoder, network.head, scale),
+        {DEFAULT_SIGNATURE: signature},
+        classes,
+        expected,
+        {k: v for k, v in classifier.get_params().items() if k != "verbose"},
+        positive_index(classifier.classes_, classifier.positive),
+        classifier.threshold,
+    )
+
+
+def _made_up(column: Column, rng: np.random.Generator) -> np.ndarray:
+    """Cells drawn from the schema, and so from no row. The last two are unknown."""
+    if column.kind == "category":
+        known = rng.choice(column.categories, SAMPLE_ROWS - 2).tolist()
+        return np.array([*known, "never seen", ""], object)
+    known = rng.choice(column.knots, SAMPLE_ROWS - 2)
+    if column.kind == "number":
+        return np.array([*known, np.inf, np.nan], "float32")
+    dates = known.astype(int).astype("datetime64[D]").astype(str).tolist()
+    return np.array([*dates, "2000-02-29T12:30:00+01:00", ""], object)

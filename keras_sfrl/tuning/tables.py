@@ -1,0 +1,169 @@
+"""`tune`: a search for the table classifier's settings."""
+
+import contextlib
+import gc
+import hashlib
+import io
+import json
+import os
+import tempfile
+from typing import Any
+
+import keras_tuner
+import numpy as np
+import pandas as pd
+from keras_tuner.engine.trial import Trial
+from keras_tuner.errors import FailedTrialError, FatalValueError
+from sklearn.base import clone
+
+from keras_sfrl import __version__
+from keras_sfrl.frames.writing import to_plain
+from keras_sfrl.model import arguments
+from keras_sfrl.tables.classifier import TableClassifier
+from keras_sfrl.tables.training_table import TrainingTable
+from keras_sfrl.tuning import space
+from keras_sfrl.tuning.objective import objective
+
+# The classifier's name for each setting of the space.
+_SEARCHED = {
+    "corruption" if name == "augmentation_strength" else name: name
+    for name in space.SPACE
+}
+
+
+def tune(
+    X: Any,
+    y: Any,
+    *,
+    classifier: TableClassifier | None = None,
+    trials: int = 20,
+    fixed: tuple[str, ...] = (),
+    directory: str | os.PathLike | None = None,
+) -> TableClassifier | None:
+    """Searches by KerasTuner's Bayesian optimization, for the best classifier.
+
+    The first trial is `classifier` as it is. All are judged on the labeled rows that it
+    holds back.
+
+    Args:
+        X, y: as in `TableClassifier.fit`.
+        classifier: gives the columns to ignore, and all settings that are not searched.
+        trials: how many to train.
+        fixed: those of `top_k`, `temperature`, `learning_rate`, `head_learning_rate`,
+            `head_steps` and `corruption` that stay as `classifier` has them.
+        directory: keeps the trials, so that the same call resumes a stopped search.
+            A `random_state` of None then counts as 0.
+
+    Returns:
+        A fitted copy of `classifier`, whose `trials_` is a DataFrame of the trials,
+        best first. In a worker of a parallel search, None.
+    """
+    arguments.whole_number("trials", trials, least=1)
+    classifier = TableClassifier() if classifier is None else classifier
+    fixed = (fixed,) if isinstance(fixed, str) else fixed
+    for name in fixed:
+        arguments.one_of("fixed", name, tuple(_SEARCHED))
+    if directory is not None and not isinstance(classifier.random_state, int):
+        classifier = clone(classifier).set_params(random_state=0)
+    table = classifier.read(X, y)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        with contextlib.redirect_stdout(io.StringIO()):  # "Reloading Tuner from …"
+            search = _Search(classifier, table, trials, fixed, directory or scratch)
+        search.search(verbose=0)
+        return None if search.is_worker else search.best_classifier()
+
+
+class _Search(keras_tuner.Tuner):
+    def __init__(
+        self,
+        classifier: TableClassifier,
+        table: TrainingTable,
+        trials: int,
+        fixed: tuple[str, ...],
+        directory: str | os.PathLike,
+    ) -> None:
+        self._classifier, self._table = classifier, table
+        self._searched = [name for name in _SEARCHED if name not in fixed]
+        self._best: tuple[float, str, TableClassifier] | None = None
+        hp = keras_tuner.HyperParameters()
+        for name in self._searched:
+            space.choose(hp, _SEARCHED[name], {})
+        oracle = keras_tuner.oracles.BayesianOptimizationOracle(
+            keras_tuner.Objective("objective", "min"),
+            max_trials=trials,
+            num_initial_points=max(2, trials // 2),
+            hyperparameters=hp,
+            seed=table.seed + 1,
+            max_consecutive_failed_trials=5,
+        )
+        super().__init__(oracle, directory=directory, project_name=self._fingerprint())
+
+    @property
+    def is_worker(self) -> bool:
+        return not isinstance(self.oracle, keras_tuner.Oracle)
+
+    def _fingerprint(self) -> str:
+        """Trials of another table, or with other settings, must not be resumed."""
+        settings = self._classifier.get_params() | {"verbose": None}
+        facts = json.dumps(to_plain([__version__, settings, self._searched]))
+        digest = hashlib.sha256(facts.encode())
+        for array in self._table.rows:
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+    def _settings(self, trial: Trial) -> dict[str, Any]:
+        given = self._classifier.get_params()
+        if int(trial.trial_id) == 0:
+            return {name: given[name] for name in self._searched}
+        values = {
+            name: trial.hyperparameters[_SEARCHED[name]] for name in self._searched
+        }
+        if "corruption" in values:
+            values["corruption"] = min(1.0, values["corruption"] * given["corruption"])
+        return values
+
+    def _trained(self, trial: Trial) -> TableClassifier:
+        model = clone(self._classifier).set_params(**self._settings(trial), verbose=0)
+        return model.train(self._table).set_params(verbose=self._classifier.verbose)
+
+    def run_trial(self, trial: Trial, **options: Any) -> float:
+        gc.collect()  # The last trial's graphs hold their memory in cycles.
+        try:
+            model = self._trained(trial)
+        except FloatingPointError as error:
+            self._say(trial, "diverged")
+            raise FailedTrialError(str(error)) from error
+        except ValueError as error:
+            raise FatalValueError(str(error)) from error
+        inputs, classes = self._table.rows.held
+        score = objective(model.model_.run(inputs, "logits"), classes)
+        if self._best is None or score < self._best[0]:
+            self._best = score, trial.trial_id, model
+        self._say(trial, f"held-back loss {score:.4f}")
+        return score
+
+    def _say(self, trial: Trial, outcome: str) -> None:
+        if self._classifier.verbose:
+            number = f"{int(trial.trial_id) + 1} of {self.oracle.max_trials}"
+            settings = ", ".join(
+                f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+                for name, value in self._settings(trial).items()
+            )
+            print(f"Trial {number}: {outcome}, with {settings}", flush=True)
+
+    def best_classifier(self) -> TableClassifier:
+        trials = self.oracle.get_best_trials(len(self.oracle.trials))
+        best = trials[0]
+        if best.score is None:
+            raise FloatingPointError("Every trial diverged.")
+        is_kept = self._best is not None and self._best[1] == best.trial_id
+        model = self._best[2] if self._best and is_kept else self._trained(best)
+        model.trials_ = pd.DataFrame(
+            [{"held_back_loss": t.score, **self._settings(t)} for t in trials],
+            pd.Index([int(t.trial_id) + 1 for t in trials], name="trial"),
+        )
+        model.trials_.attrs["folder"] = self.project_dir
+        if self._classifier.verbose:
+            print(f"Kept trial {int(best.trial_id) + 1}")
+        return model
