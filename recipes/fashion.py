@@ -10,7 +10,7 @@ Fashion-MNIST is by Xiao, Rasul and Vollgraf (2017), under the MIT license.
 import argparse
 import gzip
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -22,7 +22,7 @@ from keras_sfrl.auditing.result import Audit
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 T_SHIRT, PULLOVER, DRESS, COAT = 0, 2, 3, 4
 TASKS, WEIGHTINGS = ("tinted", "turned"), ("alignment", "uniform")
-LABELED, EPOCHS, LEARNING_RATE = 1000, 15, 4e-3
+LABELED, EPOCHS, STEPS = 1000, 15, 100
 
 
 class Images(NamedTuple):
@@ -89,26 +89,22 @@ def make_augmenter() -> keras.Layer:
 
 
 def train(
-    images: Images,
-    seed: int,
-    epochs: int,
-    weighting: str = "alignment",
-    verbose: int = 0,
+    images: Images, seed: int, epochs: int, verbose: int = 0, **settings: Any
 ) -> sfrl.FairContrastiveModel:
     model = sfrl.FairContrastiveModel(
         sfrl.encoders.conv_net(seed=seed),
         make_augmenter(),
         num_classes=int(images.y.max()) + 1,
-        weighting=weighting,
         seed=seed,
+        **settings,
     )
-    model.compile(keras.optimizers.Adam(LEARNING_RATE))
+    model.compile()
     model.fit(
         images.x[LABELED:],
         labeled=(images.x[:LABELED], images.y[:LABELED]),
         batch_size=64,
         epochs=epochs,
-        steps_per_epoch=100,
+        steps_per_epoch=STEPS,
         verbose=verbose,
     )
     return model
@@ -147,7 +143,7 @@ def main() -> None:
         parser.error(f"{out} holds a finished run: give another --out")
 
     images, test = load_task(args.task, args.seed, args.folder)
-    model = train(images, args.seed, args.epochs, args.weighting, verbose=2)
+    model = train(images, args.seed, args.epochs, verbose=2, weighting=args.weighting)
 
     out.mkdir(parents=True, exist_ok=True)
     unlabeled, labeled = images.x[LABELED:], (images.x[:LABELED], images.y[:LABELED])

@@ -27,7 +27,7 @@ Probabilities = Callable[[pd.DataFrame], np.ndarray]
 
 
 class LabeledOnly(TableClassifier):
-    """The same network and pre-training, which goes on with views of labeled rows."""
+    """The same network and pre-training, which goes on with the labeled rows."""
 
     def _share(self, network: FairContrastiveModel) -> Any:
         return 1.0
@@ -45,7 +45,6 @@ class LabeledOnly(TableClassifier):
             network.algorithm(),
             len(trained.y),
             share=self._share(network),
-            augment=True,
         )
         rng = np.random.default_rng(network.progress.seed)
         trainer.train(trained, pretraining.MAX_EPOCHS, held, rng, verbose=0)
@@ -92,7 +91,7 @@ class Task:
         return self.features(self.frame[known]), self.classes[known]
 
 
-def _neural(kind: type[TableClassifier], task: Task, **changes: Any) -> Probabilities:
+def neural(kind: type[TableClassifier], task: Task, **changes: Any) -> Probabilities:
     labels = pd.Series(task.classes, task.frame.index).where(task.classes >= 0)
     return kind(**task.settings | changes).fit(task.frame, labels).predict_proba
 
@@ -120,11 +119,11 @@ def _boosting(task: Task) -> Probabilities:
 
 
 MODELS: dict[str, Callable[[Task], Probabilities]] = {
-    names.OURS: functools.partial(_neural, TableClassifier),
-    names.SIMCLR: functools.partial(_neural, TableClassifier, weighting="uniform"),
-    names.LABELED_ONLY: functools.partial(_neural, LabeledOnly),
-    names.LABELED_TOP_K: functools.partial(_neural, LabeledTopK),
-    names.LABELED_BALANCED: functools.partial(_neural, LabeledBalanced),
+    names.OURS: functools.partial(neural, TableClassifier),
+    names.SIMCLR: functools.partial(neural, TableClassifier, weighting="uniform"),
+    names.LABELED_ONLY: functools.partial(neural, LabeledOnly),
+    names.LABELED_TOP_K: functools.partial(neural, LabeledTopK),
+    names.LABELED_BALANCED: functools.partial(neural, LabeledBalanced),
     names.LOGISTIC: _logistic,
     names.BOOSTING: _boosting,
 }

@@ -28,6 +28,9 @@ class Algorithm:
     Attributes:
         encoder: trains the encoder and the projector.
         head: trains the head.
+        supervision: the share of the encoder's update that is ∇θ L itself.
+        augment_labeled: the share of the labeled rows that are replaced by views.
+            Both are 0 in Algorithm 1.
         halted: turns 1 at the first non-finite step. From then on steps change
             nothing, so the host may take its time to notice.
     """
@@ -40,6 +43,8 @@ class Algorithm:
     head_steps: int
     weighting: str
     gradients: str
+    supervision: float
+    augment_labeled: float
 
     def step(self, unlabeled: Nested, labeled: Labeled, k: int) -> StepReport:
         networks, aligned = self.networks, self.weighting == "alignment"
@@ -47,6 +52,7 @@ class Algorithm:
 
         # 1. Augment each unlabeled example twice.
         views = networks.two_views(unlabeled)
+        labeled = networks.partly_augmented(labeled, self.augment_labeled)
 
         # 3. Fine-tune the head on the frozen encoder. (Step 2 waits, because it moves
         # the batch statistics, and steps 3 and 4 must see one and the same encoder.)
@@ -57,7 +63,10 @@ class Algorithm:
         # 4. The top-k loss under the updated head, and its gradient.
         logits = networks.head(features)
         row_losses = labeled.losses(logits)
-        direction = self._direction(labeled, row_losses, k) if aligned else []
+        scale, labeled_gradient = self.encoder.loss_scale, []
+        if aligned or self.supervision:
+            labeled_gradient = top_k_gradient(networks, labeled, row_losses, k, scale)
+        direction = self._direction(labeled_gradient) if aligned else []
 
         # 2. The contrastive loss of each view.
         contrastive = PASSES[self.gradients](
@@ -70,9 +79,10 @@ class Algorithm:
         weights = view_weights(scores)
 
         # 7. Update the encoder on the weighted mean of the contrastive losses.
-        scale = self.encoder.loss_scale
         view_count = ops.cast(ops.shape(losses)[0], losses.dtype)
-        self.encoder.apply(contrastive.gradients(weights * scale / view_count, scale))
+        shares = (1 - self.supervision) * weights / view_count
+        gradient = contrastive.gradients(shares * scale, scale)
+        self.encoder.apply(self._supervised(gradient, labeled_gradient))
 
         # Momentum and weight decay would move the encoder even if no view helps.
         before.restore_if(ops.all(weights == 0), self.encoder.state)
@@ -117,9 +127,18 @@ class Algorithm:
         passed = backend.Derivatives(loss, self.head.weights)
         self.head.apply(passed.pull_back(self.head.loss_scale))
 
-    def _direction(self, labeled: Labeled, row_losses: Tensor, k: int) -> list[Tensor]:
-        scale = self.encoder.loss_scale
-        gradient = top_k_gradient(self.networks, labeled, row_losses, k, scale)
+    def _supervised(
+        self, gradient: list[Tensor], labeled: list[Tensor]
+    ) -> list[Tensor]:
+        """Adds `supervision` times ∇θ L, in which the projector has no part."""
+        if not self.supervision:
+            return gradient
+        pairs = zip(gradient, labeled, strict=False)
+        return [g + self.supervision * part for g, part in pairs] + gradient[
+            len(labeled) :
+        ]
+
+    def _direction(self, gradient: list[Tensor]) -> list[Tensor]:
         # The weights do not depend on its length, and float16 has little range.
         return unit_direction(gradient) if self.encoder.scales_loss else gradient
 

@@ -26,7 +26,7 @@ from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
 from keras_sfrl.model.run import Run
 from keras_sfrl.model.training_data import TrainingData, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Auto = Literal["auto"]
 
 
@@ -49,11 +49,14 @@ class FairContrastiveModel(KeepsWeights, Exports):
             "auto" fixes it once, after pre-training, from the error on held-out rows.
         temperature: divides the cosine similarities in the contrastive loss.
         head_steps: updates of the head in each step.
-        weighting: "alignment", or "uniform" for plain SimCLR beside the same head.
+        weighting: "alignment", or "uniform" for SimCLR's equal weights.
         gradients: how scores are computed. "jvp" takes one tangent pass; "jacobian"
             forms every per-sample gradient, for the same result at far greater cost.
         seed: fixes the head's and the projector's initial weights, the order of rows,
             and the draws of every layer that has a `SeedGenerator` during `fit`.
+        supervision: the share of the encoder's update that is the top-k loss's own
+            gradient. The rest is the weighted contrastive loss's.
+        augment_labeled: the share of each labeled batch that is replaced by views.
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
     """
 
@@ -72,6 +75,8 @@ class FairContrastiveModel(KeepsWeights, Exports):
         gradients: Literal["jvp", "jacobian"] = "jvp",
         seed: int | None = None,
         *,
+        supervision: float = 0.9,
+        augment_labeled: float = 0.5,
         whole_labeled_set: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -86,6 +91,8 @@ class FairContrastiveModel(KeepsWeights, Exports):
         )
         self.gradients = arguments.one_of("gradients", gradients, tuple(PASSES))
         self.seed = arguments.whole_number("seed", seed, least=0, or_else=[None])
+        self.supervision = arguments.share("supervision", supervision)
+        self.augment_labeled = arguments.share("augment_labeled", augment_labeled)
         self.whole_labeled_set = whole_labeled_set
 
         # Python's generator is the one that `keras.utils.set_random_seed` seeds.
@@ -142,6 +149,7 @@ class FairContrastiveModel(KeepsWeights, Exports):
             gradients=gradients,
             seed=seed,
             whole_labeled_set=True,
+            **_AS_IN_THE_PAPER,
         )
 
     # Prediction
@@ -412,6 +420,8 @@ class FairContrastiveModel(KeepsWeights, Exports):
             head_steps=self.head_steps,
             weighting=self.weighting,
             gradients=self.gradients,
+            supervision=self.supervision,
+            augment_labeled=self.augment_labeled,
         )
 
     def prepare(self, x: Nested) -> None:
@@ -510,7 +520,9 @@ class FairContrastiveModel(KeepsWeights, Exports):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = dict(config)
-        require_known_format(config.pop("format_version"))
+        require_known_format(version := config.pop("format_version"))
+        if version == 1:  # It goes on training as it was trained.
+            config |= _AS_IN_THE_PAPER
         for name in _LAYERS:
             config[name] = keras.saving.deserialize_keras_object(
                 config[name], custom_objects
@@ -551,6 +563,7 @@ def require_known_format(version: int) -> None:
         )
 
 
+_AS_IN_THE_PAPER: dict[str, Any] = {"supervision": 0.0, "augment_labeled": 0.0}
 _LAYERS = ("encoder", "augmenter", "projector")
 _SETTINGS = (
     "num_classes",
@@ -560,5 +573,7 @@ _SETTINGS = (
     "weighting",
     "gradients",
     "seed",
+    "supervision",
+    "augment_labeled",
     "whole_labeled_set",
 )

@@ -65,7 +65,6 @@ class Pretrainer:
 
     Args:
         share: the loss is the mean over this share of the rows, the hardest ones.
-        augment: whether to train on views of the rows.
     """
 
     def __init__(
@@ -75,7 +74,6 @@ class Pretrainer:
         batch_size: int,
         *,
         share: float = 1.0,
-        augment: bool = False,
     ) -> None:
         self._share = share
         self._weights = model.weights
@@ -85,9 +83,6 @@ class Pretrainer:
 
         def step(labeled: Labeled) -> float:
             with backend.framework_random_state(model.seed_generator):
-                if augment:
-                    views = algorithm.networks.augmenter(labeled.x, training=True)
-                    labeled = labeled._replace(x=views)
                 return algorithm.pretraining_step(labeled, self._k(labeled.y.shape[0]))
 
         def judge(labeled: Labeled) -> tuple:

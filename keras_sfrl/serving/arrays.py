@@ -54,8 +54,9 @@ def array_servable(
     x = tree.map_structure(ops.convert_to_tensor, _laid_out(layout, sample))
     probabilities = ops.convert_to_numpy(ops.cast(model(x), "float32"))
     labels = _checked_classes(classes, probabilities.shape[1])
+    embedding = encoder(inputs)
     return Servable(
-        inference_network(inputs, encoder, head),
+        inference_network(inputs, head(embedding), embedding),
         {DEFAULT_SIGNATURE: default, **signatures},
         labels,
         {

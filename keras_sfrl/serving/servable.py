@@ -58,12 +58,9 @@ class Servable:
         return 5e-2 if is_half or self.device != "CPU" else 1e-4
 
 
-def inference_network(
-    inputs: Nested, encoder: keras.Layer, head: keras.Layer, scale: float = 1.0
-) -> keras.Model:
-    """Leaves out the augmenter, the projector and the optimizers."""
-    embedding = ops.cast(encoder(inputs), "float32")
-    logits = ops.cast(head(embedding), "float32") * scale
+def inference_network(inputs: Nested, logits: Tensor, embedding: Tensor) -> keras.Model:
+    """Only the layers on the way to these: no augmenter, projector or optimizer."""
+    logits, embedding = (ops.cast(part, "float32") for part in (logits, embedding))
     return keras.Model(inputs, [ops.softmax(logits), embedding])
 
 

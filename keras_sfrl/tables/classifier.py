@@ -1,5 +1,6 @@
 """`TableClassifier`: the method as a scikit-learn estimator of raw tables."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -24,6 +25,7 @@ from keras_sfrl.model import arguments
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.tables import decisions, display
 from keras_sfrl.tables.encoding import TableEncoding
+from keras_sfrl.tables.linear import fit_blend
 from keras_sfrl.tables.rows import Rows
 from keras_sfrl.tables.schema import Column, Kind, to_matrix
 from keras_sfrl.tables.table_model import LARGEST_BATCH, TableModel, load_table_model
@@ -49,8 +51,13 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             predicts the likeliest class. It may be changed after `fit`.
         units: the widths of the encoder's layers. The last is that of `transform`.
         corruption: the share of a row's cells that each view replaces.
-        top_k, temperature, head_steps, weighting: as in `FairContrastiveModel`.
+        top_k, temperature, head_steps, weighting, supervision: as in
+            `FairContrastiveModel`.
         learning_rate, head_learning_rate: Adam's, for the encoder and the head.
+        epsilon: Adam's. A large one keeps a rare category's weights from moving as
+            fast as a common one's.
+        blend: the share of the logits that comes from a logistic regression. That is
+            left out if the held-back rows clearly favor the network alone.
         epochs: the most epochs. 0 trains on the labeled rows alone.
         steps_per_epoch: the steps between looks at the held-back rows. None is one
             pass over the table.
@@ -63,6 +70,7 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
     Attributes:
         classes_: in the order of `predict_proba`'s columns.
         columns_: a DataFrame of each column's type, or why it was left out.
+        held_logits_: after `fit`, the logits of the held-back rows, as unseen ones.
         history_: a DataFrame of each epoch's logs.
         label_: the name of the labels, if they had one.
         model_: the Keras model. Its `network` is the `FairContrastiveModel`.
@@ -78,17 +86,20 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         column_types: Mapping[str, Kind] | None = None,
         positive: Any = None,
         threshold: float | None = None,
-        units: Sequence[int] = (256, 256, 128),
+        units: Sequence[int] = (128, 64),
         corruption: float = 0.3,
         top_k: int | float | Literal["auto"] = "auto",
         temperature: float = 0.5,
         head_steps: int = 1,
         weighting: Literal["alignment", "uniform"] = "alignment",
-        learning_rate: float = 1e-3,
+        supervision: float = 0.9,
+        learning_rate: float = 3e-3,
         head_learning_rate: float = 1e-3,
-        epochs: int = 40,
-        steps_per_epoch: int | None = 50,
-        batch_size: int = 256,
+        epsilon: float = 1e-2,
+        blend: float = 0.5,
+        epochs: int = 80,
+        steps_per_epoch: int | None = 25,
+        batch_size: int = 128,
         patience: int = 5,
         validation_fraction: float = 0.2,
         random_state: int | np.random.RandomState | None = None,
@@ -104,8 +115,11 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.temperature = temperature
         self.head_steps = head_steps
         self.weighting = weighting
+        self.supervision = supervision
         self.learning_rate = learning_rate
         self.head_learning_rate = head_learning_rate
+        self.epsilon = epsilon
+        self.blend = blend
         self.epochs = epochs
         self.steps_per_epoch = steps_per_epoch
         self.batch_size = batch_size
@@ -157,17 +171,29 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             "validation_fraction": float(self.validation_fraction),
             "history": history,
         }
-        model, (held_inputs, held_classes) = TableModel(network, facts), rows.held
-        logits = model.run(held_inputs, "logits")
-        model.scale.assign(decisions.calibrating_scale(logits, held_classes))
-        return self._adopt(model, names)
+        return self._adopt(self._finished(network, rows, facts), names)
+
+    def _finished(
+        self, network: FairContrastiveModel, rows: Rows, facts: dict[str, Any]
+    ) -> TableModel:
+        """Calibrates the network, and blends it with a logistic regression."""
+        inputs, classes = rows.held
+        logits = _network_logits(network, inputs)
+        scale = decisions.calibrating_scale(logits, classes)
+        blend = fit_blend(network.encoder.layers[0], rows, scale * logits, self.blend)
+        model = TableModel(network, facts, has_linear=blend is not None)
+        model.scale.assign(scale * (1 - self.blend) if blend else scale)
+        if blend and model.linear:
+            model.linear.set_weights(blend.weights)
+        self.held_logits_ = blend.held_logits if blend else scale * logits
+        return model
 
     def _check_settings(self) -> None:
         for name, least in ("epochs", 0), ("patience", 1), ("batch_size", 2):
             arguments.whole_number(name, getattr(self, name), least=least)
-        for name in "learning_rate", "head_learning_rate":
+        for name in "learning_rate", "head_learning_rate", "epsilon":
             arguments.positive_number(name, getattr(self, name))
-        for name in "corruption", "validation_fraction":
+        for name in "corruption", "blend", "validation_fraction":
             arguments.share(name, getattr(self, name))
         if not 0 < self.validation_fraction <= 0.5:
             rule = "above 0 and at most 0.5"
@@ -188,9 +214,13 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             head_steps=self.head_steps,
             weighting=self.weighting,
             seed=seed,
+            supervision=self.supervision,
+            augment_labeled=0.0,  # A swapped cell may be the one that made the label.
         )
-        rates = float(self.learning_rate), float(self.head_learning_rate)
-        network.compile(*map(keras.optimizers.Adam, rates))
+        adam = functools.partial(keras.optimizers.Adam, epsilon=float(self.epsilon))
+        network.compile(
+            adam(float(self.learning_rate)), adam(float(self.head_learning_rate))
+        )
         return network
 
     def _train(self, network: FairContrastiveModel, rows: Rows) -> dict[str, list]:
@@ -330,8 +360,8 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         index, rows = self._training_rows(X, y)
         inputs, classes = rows.labeled
-        logits = self.model_.run(inputs, "logits") / float(self.model_.scale.numpy())
-        losses = -special.log_softmax(logits, axis=1)[np.arange(len(classes)), classes]
+        logits = _network_logits(self.model_.network, inputs)
+        losses = decisions.row_losses(logits, classes)
         k = self.model_.network.top_k_rows(len(classes))
         hardest = np.argsort(-losses, kind="stable")[:k]
         places = np.flatnonzero(rows.is_trained)[hardest]
@@ -407,7 +437,10 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """The classifier whose `model_` this is."""
         facts = model.facts
         classes = np.array(facts["classes"], facts["class_type"])
-        return cls(**facts.get("settings", {}))._adopt(model, classes)
+        # Format 1 has no such settings, and was trained with these values.
+        settings: dict[str, Any] = {"supervision": 0.0, "epsilon": 1e-7, "blend": 0.0}
+        settings |= facts.get("settings", {})
+        return cls(**settings)._adopt(model, classes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -415,3 +448,8 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _network_logits(network: FairContrastiveModel, inputs: np.ndarray) -> np.ndarray:
+    kernel, bias = network.head.get_weights()
+    return network.embed(inputs, LARGEST_BATCH).astype(float) @ kernel + bias

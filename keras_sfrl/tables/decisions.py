@@ -27,6 +27,11 @@ def calibrating_scale(logits: np.ndarray, classes: np.ndarray) -> float:
     return float(np.exp(optimize.minimize_scalar(loss, bounds=_LOG_SCALES).x))
 
 
+def row_losses(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    log_odds = special.log_softmax(logits.astype(float), axis=1)
+    return -log_odds[np.arange(len(classes)), classes]
+
+
 def decide(
     probabilities: np.ndarray, positive: int | None, threshold: float | None
 ) -> np.ndarray:

@@ -32,8 +32,7 @@ _NOTES = {
 
 def table_servable(classifier: "TableClassifier") -> Servable:
     model, classes = classifier.model_, servable_classes(classifier.classes_)
-    schema, network = model.schema, model.network
-    rng = np.random.default_rng(0)
+    schema, rng = model.schema, np.random.default_rng(0)
     sample = {column.name: _made_up(column, rng) for column in schema}
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         frame = pd.DataFrame(sample)
@@ -47,7 +46,7 @@ def table_servable(classifier: "TableClassifier") -> Servable:
     signature = Signature(sample, functools.partial(read_columns, schema), notes)
     cells, scale = keras.Input((len(schema),)), float(model.scale.numpy())
     return Servable(
-        inference_network(cells, network.encoder, network.head, scale),
+        inference_network(cells, *model.outputs_for(cells, scale)),
         {DEFAULT_SIGNATURE: signature},
         classes,
         expected,

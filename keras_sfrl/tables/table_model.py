@@ -18,6 +18,7 @@ from keras_sfrl.model.fair_model import (
     require_known_format,
 )
 from keras_sfrl.model.keras_internals import mark_as_called
+from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.schema import Column
 
 LARGEST_BATCH = 4096
@@ -35,10 +36,15 @@ class TableModel(keras.Model):
     Args:
         network: its encoder starts with a `TableEncoding`.
         facts: all else that the classifier knows, as JSON's types.
+        has_linear: whether a linear model of the encoded cells adds to the logits.
     """
 
     def __init__(
-        self, network: FairContrastiveModel, facts: dict[str, Any], **kwargs: Any
+        self,
+        network: FairContrastiveModel,
+        facts: dict[str, Any],
+        has_linear: bool = False,
+        **kwargs: Any,
     ) -> None:
         kwargs["dtype"] = "float32"
         super().__init__(**kwargs)
@@ -47,6 +53,10 @@ class TableModel(keras.Model):
         self.scale = self.add_weight(
             shape=(), initializer="ones", trainable=False, name="scale"
         )
+        self.linear = None
+        if has_linear:
+            self.linear = keras.layers.Dense(network.num_classes, dtype="float32")
+            self.linear.build((None, self.encoding.width))
         mark_as_called(self)
 
     @property
@@ -57,12 +67,22 @@ class TableModel(keras.Model):
         self._facts = json.dumps(self.facts | facts)
 
     @property
+    def encoding(self) -> TableEncoding:
+        return self.network.encoder.layers[0]
+
+    @property
     def schema(self) -> Sequence[Column]:
-        return self.network.encoder.layers[0].schema
+        return self.encoding.schema
 
     def call(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        return self.outputs_for(cells, self.scale)
+
+    def outputs_for(self, cells: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         features = self.network.networks.features(cells)
-        return ops.multiply(self.network.head(features), self.scale), features
+        logits = ops.multiply(self.network.head(features), scale)
+        if self.linear is not None:
+            logits += self.linear(self.encoding(cells))
+        return logits, features
 
     def run(self, matrix: np.ndarray, output: str) -> np.ndarray:
         """One of the `Outputs`, for any number of rows."""
@@ -81,6 +101,7 @@ class TableModel(keras.Model):
             **keras.Layer.get_config(self),
             "network": keras.saving.serialize_keras_object(self.network),
             "facts": self._facts,
+            "has_linear": self.linear is not None,
             "format_version": FORMAT_VERSION,
         }
 

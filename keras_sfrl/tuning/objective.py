@@ -1,15 +1,8 @@
 """What a search minimizes. It needs no groups, and no setting changes its meaning."""
 
 import numpy as np
-from scipy import special
 
-from keras_sfrl.tables.decisions import calibrating_scale
-
-
-def row_losses(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Cross-entropies once calibrated, since a smaller k pulls logits towards 0."""
-    scaled = calibrating_scale(logits, classes) * logits.astype(float)
-    return -special.log_softmax(scaled, axis=1)[np.arange(len(classes)), classes]
+from keras_sfrl.tables.decisions import calibrating_scale, row_losses
 
 
 def objective(
@@ -17,9 +10,11 @@ def objective(
 ) -> float:
     """The calibrated log loss of held-back rows.
 
+    Calibrated, because a smaller k pulls probabilities towards even odds.
     A model that gives them all one class has the loss of even odds added, which puts
     it behind every model that does not.
     """
     is_collapsed = len(np.unique(logits.argmax(axis=1))) == 1
-    loss = np.average(row_losses(logits, classes), weights=weights)
+    losses = row_losses(calibrating_scale(logits, classes) * logits, classes)
+    loss = np.average(losses, weights=weights)
     return float(loss + is_collapsed * np.log(logits.shape[1]))

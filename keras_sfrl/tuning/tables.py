@@ -136,8 +136,7 @@ class _Search(keras_tuner.Tuner):
             raise FailedTrialError(str(error)) from error
         except ValueError as error:
             raise FatalValueError(str(error)) from error
-        inputs, classes = self._table.rows.held
-        score = objective(model.model_.run(inputs, "logits"), classes)
+        score = objective(model.held_logits_, self._table.rows.held[1])
         if self._best is None or score < self._best[0]:
             self._best = score, trial.trial_id, model
         self._say(trial, f"held-back loss {score:.4f}")

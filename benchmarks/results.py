@@ -1,0 +1,62 @@
+"""Trains every model on every task, and rewrites the tables of docs/results.md.
+
+python -m benchmarks.results --compas FILE --law FILE --bank FILE
+
+Each run is kept under --records, so the command resumes, and several can share it.
+"""
+
+import argparse
+import functools
+import json
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import image_tasks, table_tasks
+from keras_sfrl.comparison import names
+from keras_sfrl.frames.writing import write_text
+from keras_sfrl.tables.schema import UnknownCellsWarning
+from recipes import fashion
+
+PARTS = ("tables", "images", "flipped", "labels")
+LABEL_COUNTS = (100, 300, 7815)  # The last is the paper's 16% of Adult.
+CURVES = (names.OURS, names.SIMCLR, names.LABELED_ONLY, names.LOGISTIC, names.BOOSTING)
+
+
+def runs(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Callable]]:
+    """The part, task and seed of each, and the function that gives its records."""
+    sources = {name: getattr(args, name) for name in table_tasks.TASKS}
+    for seed in range(args.seed, args.seed + 10):
+        for name in filter(sources.get, sources):
+            run = functools.partial(table_tasks.run, name, sources[name], seed)
+            yield "tables", name, seed, run
+            flipped = functools.partial(run, table_tasks.RIVALS, flipped=0.1)
+            yield "flipped", name, seed, flipped
+        for count in LABEL_COUNTS if seed < args.seed + 5 else ():
+            run = functools.partial(table_tasks.run, "adult", "", seed, CURVES, count)
+            yield "labels", str(count), seed, run
+        for name in fashion.TASKS if seed < args.seed + 3 else ():
+            run = functools.partial(image_tasks.run, name, args.folder, seed)
+            yield "images", name, seed, run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    table_tasks.add_sources(parser)
+    fashion.add_source(parser)
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--seed", type=int, default=0, help="use 100 up to develop")
+    parser.add_argument("--records", type=Path, default=Path("results/records"))
+    args = parser.parse_args()
+
+    warnings.simplefilter("ignore", UnknownCellsWarning)
+    for part, task, seed, run in runs(args):
+        path = args.records / f"{part}-{task}-{seed}.json"
+        if part in args.parts and not path.exists():
+            records = [record | {"part": part, "task": task} for record in run()]
+            write_text(json.dumps(records), path, overwrite=True)
+            print(path, flush=True)
+
+
+if __name__ == "__main__":
+    main()

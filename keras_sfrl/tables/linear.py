@@ -1,0 +1,65 @@
+"""A logistic regression beside the network, which steadies it when labels are few."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+
+from keras_sfrl.tables.decisions import row_losses
+from keras_sfrl.tables.encoding import TableEncoding
+from keras_sfrl.tables.rows import Rows
+
+# Rows × features × classes. Past it, the fit is slow and the network needs no help.
+LARGEST_FIT = 4_000_000
+_FOLDS = 5
+
+
+class Blend(NamedTuple):
+    """
+    Attributes:
+        weights: the regression's kernel and bias, fitted to all labeled rows.
+        held_logits: the blend's, from a regression that has not seen those rows.
+    """
+
+    weights: list[np.ndarray]
+    held_logits: np.ndarray
+
+
+def fit_blend(
+    encoding: TableEncoding, rows: Rows, held_logits: np.ndarray, share: float
+) -> Blend | None:
+    """None if the network alone, which gave `held_logits`, is clearly better."""
+    (inputs, y), (held_inputs, held_y) = rows.labeled, rows.held
+    counts = np.bincount(y)
+    if (
+        not share
+        or counts.min() < 2
+        or len(y) * encoding.width * len(counts) > LARGEST_FIT
+    ):
+        return None
+    x, held_x = (ops.convert_to_numpy(encoding(part)) for part in (inputs, held_inputs))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        search = GridSearchCV(
+            LogisticRegression(),
+            {"C": np.logspace(-2, 1, 7)},
+            scoring="neg_log_loss",
+            cv=min(_FOLDS, counts.min()),
+        )
+        regression = search.fit(x, y).best_estimator_
+        kernel, bias = _weights(regression)
+        blended = (1 - share) * held_logits + share * (held_x @ kernel + bias)
+        harm = row_losses(blended, held_y) - row_losses(held_logits, held_y)
+        if harm.mean() > 2 * harm.std() / np.sqrt(len(harm)):
+            return None
+        regression.fit(np.vstack([x, held_x]), np.append(y, held_y))
+    return Blend([share * part for part in _weights(regression)], blended)
+
+
+def _weights(regression: LogisticRegression) -> tuple[np.ndarray, np.ndarray]:
+    """With a logit for each class. Of two classes, scikit-learn keeps one."""
+    signs = [-0.5, 0.5] if len(regression.classes_) == 2 else 1
+    return regression.coef_.T * signs, regression.intercept_ * signs
