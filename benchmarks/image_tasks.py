@@ -33,6 +33,9 @@ class HalfAugmented(keras.layers.Layer):
         super().__init__()
         self.augmenter = fashion.make_augmenter()
 
+    def build(self, shape: tuple) -> None:
+        self.augmenter.build(shape)
+
     def call(self, images: Any, training: bool = False) -> Any:
         if not training:
             return images

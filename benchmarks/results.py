@@ -30,8 +30,9 @@ def runs(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Callable]]:
         for name in filter(sources.get, sources):
             run = functools.partial(table_tasks.run, name, sources[name], seed)
             yield "tables", name, seed, run
-            flipped = functools.partial(run, table_tasks.RIVALS, flipped=0.1)
-            yield "flipped", name, seed, flipped
+            if seed < args.seed + 5:
+                flipped = functools.partial(run, table_tasks.RIVALS, flipped=0.1)
+                yield "flipped", name, seed, flipped
         for count in LABEL_COUNTS if seed < args.seed + 5 else ():
             run = functools.partial(table_tasks.run, "adult", "", seed, CURVES, count)
             yield "labels", str(count), seed, run

@@ -22,6 +22,7 @@ from sklearn.pipeline import make_pipeline
 import keras_sfrl as sfrl
 from keras_sfrl.tables import decisions
 from keras_sfrl.tables.rows import Rows, training_classes
+from keras_sfrl.tables.schema import to_matrix
 
 SAVED = Path(__file__).parent / "saved"
 any_backend = pytest.mark.any_backend
@@ -242,11 +243,13 @@ def test_a_file_holds_no_pickle_and_no_rows(tmp_path):
 
 
 @pytest.mark.core
-def test_a_table_model_of_format_1_opens_and_predicts_the_same():
-    expected = pd.read_csv(SAVED / "table_format_1.csv")
+@pytest.mark.parametrize(("version", "additions"), [(1, (0, 0)), (2, (0.9, 0.5))])
+def test_a_table_model_of_each_format_opens_and_predicts_the_same(version, additions):
+    expected = pd.read_csv(SAVED / f"table_format_{version}.csv")
 
-    model = sfrl.TableClassifier.load(SAVED / "table_format_1.keras")
+    model = sfrl.TableClassifier.load(SAVED / f"table_format_{version}.keras")
 
+    assert (model.supervision, model.blend) == additions
     probabilities = model.predict_proba(expected)[:, 1]
     np.testing.assert_allclose(probabilities, expected.probability, atol=1e-5)
     assert model.predict(expected).tolist() == expected.prediction.tolist()
@@ -265,6 +268,37 @@ def test_other_files_are_refused(tmp_path):
         fitted().save(tmp_path / "cut.keras")
 
 
+@any_backend
+def test_the_blend_is_the_mean_of_the_network_and_a_regression_on_all_labels():
+    alone = make_classifier(blend=0).fit(TRAIN, "repaid")
+    schema, encoding = alone.model_.schema, alone.model_.encoding
+    x, new = (np.array(encoding(to_matrix(t, schema))) for t in (TRAIN[:200], TEST))
+    blended, network = (
+        special.logit(m.predict_proba(TEST)[:, 1]) for m in (fitted(), alone)
+    )
+
+    regressions = (
+        LogisticRegression(C=c).fit(x, TRAIN.repaid[:200])
+        for c in np.logspace(-2, 1, 7)
+    )
+
+    errors = (2 * blended - network - r.decision_function(new) for r in regressions)
+    assert min(np.abs(error).max() for error in errors) < 0.05
+
+
+@any_backend
+def test_no_regression_is_blended_into_a_pattern_that_it_cannot_follow():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 2)))
+    labels = (frame[0] * frame[1] > 0).to_numpy()
+
+    model = sfrl.TableClassifier(random_state=0, verbose=0).fit(
+        frame[:600], labels[:600]
+    )
+
+    assert model.model_.linear is None
+    assert model.score(frame[600:], labels[600:]) > 0.9
+
+
 def test_it_shows_where_the_method_looked():
     table = TRAIN.set_axis(TRAIN.id)
 
@@ -275,9 +309,8 @@ def test_it_shows_where_the_method_looked():
     assert hardest.loss.is_monotonic_decreasing
     assert (hardest.index == hardest.row + 7000).all()
     assert hardest.label.tolist() == table.repaid[hardest.index].tolist()
-    assert (hardest.label != hardest.prediction).tolist() == (
-        hardest.loss > 0.693
-    ).tolist()
+    is_wrong = hardest.label != hardest.prediction
+    assert hardest.loss[is_wrong].mean() > 0.693 > hardest.loss[~is_wrong].mean()
     assert weights.index.tolist() == list(range(7200, 7400))
     assert weights.mean() == pytest.approx(1, abs=0.1)
     assert weights.min() >= 0

@@ -73,6 +73,7 @@ def test_the_demo_is_quiet_and_writes_a_useful_model(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "labeled only" in done.stdout
     assert (tmp_path / "demo" / "report.html").is_file()
+    assert (tmp_path / "demo/saved_models/adult/1/saved_model.pb").is_file()
     model = sfrl.TableClassifier.load("demo/model.keras")
     audit = model.audit(sfrl.read_table("demo/audit.csv"), groups=["sex", "race"])
     assert audit.warnings == []

@@ -154,3 +154,37 @@ def test_the_docs_example_runs(tmp_path):
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
 
     assert "By sex" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_search_recipe_goes_from_tfds_to_an_export(run, tmp_path, capsys):
+    import tensorflow as tf
+    import tensorflow_datasets as tfds
+
+    class Squares(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            label = tfds.features.ClassLabel(names=["top", "bottom"])
+            features = {"image": tfds.features.Image(), "label": label}
+            features = tfds.features.FeaturesDict(features)
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, dl_manager):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            for number, (image, y) in enumerate(zip(*squares(200), strict=True)):
+                yield number, {"image": image, "label": y}
+
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    Squares(data_dir=tmp_path / "tfds").download_and_prepare(download_config=config)
+
+    run(
+        "search squares --data-dir tfds --image-size 12 --labeled 60 --epochs 1 --steps 3"
+    )
+
+    save(squares(1, seed=9)[0][0], tmp_path / "top.png")
+    served = tf.saved_model.load("saved_models/squares/1").signatures["encoded_images"]
+    answer = served(image_bytes=tf.io.read_file("top.png")[None])
+    assert answer["label"].numpy().tolist() == [b"top"]
+    assert "set aside: 100.0%" in capsys.readouterr().out

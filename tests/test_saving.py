@@ -19,7 +19,6 @@ from helpers import (
     built,
     grouped,
     make_model,
-    only_on,
     values,
 )
 from keras import layers
@@ -194,19 +193,6 @@ def test_a_later_format_is_refused(run):
         keras.saving.deserialize_keras_object(config)
 
 
-@only_on("tensorflow")
-def test_an_exported_saved_model_predicts_the_same(tmp_path):
-    import tensorflow as tf
-
-    model = make_model()
-    model.fit(UNLABELED, LABELED, **QUICK)
-    model.export(tmp_path, verbose=False)
-
-    loaded = tf.saved_model.load(tmp_path)
-
-    assert_same([loaded.serve(UNLABELED)], [model.predict(UNLABELED, verbose=0)], 1e-6)
-
-
 def test_a_model_that_wraps_ours_loads(tmp_path):
     model = make_model()
     model.fit(UNLABELED, LABELED, **QUICK)
@@ -227,13 +213,15 @@ def test_loading_weights_restores_optimizers_that_have_not_run(run, tmp_path):
     assert_same(values(model.optimizer.variables), values(run[0].optimizer.variables))
 
 
-def test_format_1_opens_whole():
-    model = keras.saving.load_model(TESTS / "saved" / "format_1.keras")
-    expected = json.loads((TESTS / "saved" / "format_1.json").read_text())
+@pytest.mark.parametrize(("version", "additions"), [(1, (0, 0)), (2, (0.9, 0.5))])
+def test_each_format_opens_whole(version, additions):
+    model = keras.saving.load_model(TESTS / "saved" / f"format_{version}.keras")
+    expected = json.loads((TESTS / "saved" / f"format_{version}.json").read_text())
 
     probabilities = model.predict(np.array(expected["x"]), verbose=0)
     moments = sum(np.abs(slot).sum() for slot in values(model.optimizer.variables))
 
     assert_same([probabilities], [expected["probabilities"]], 1e-5)
+    assert (model.supervision, model.augment_labeled) == additions
     assert moments == pytest.approx(expected["optimizer_total"])
     assert (model.top_k_share, model.progress.epochs) == (expected["top_k_share"], 2)

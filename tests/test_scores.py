@@ -139,21 +139,22 @@ def test_a_step_of_real_size_is_the_weighted_sum_of_the_loops_gradients():
     rows, x = np.split(rng.normal(size=(768, 100)).astype("float32"), [256])
     y = np.arange(512) % 2
     encoder = keras.Sequential([layers.Dense(256, "tanh"), layers.Dense(128)])
-    model = make_model(encoder, layers.Identity(), top_k=154)
+    model = make_model(encoder, layers.Identity(), top_k=154, supervision=0.01)
     model.build(x.shape)
     start, before = model.get_weights(), encoder.get_weights()
     per_view = reference.per_view_gradients(model, np.tile(rows, (2, 1)))
-    kept = reference.scores(per_view, reference.top_k_gradient(model, x, y, 154)).clip(
-        0
-    )
+    direction = reference.top_k_gradient(model, x, y, 154)
+    kept = reference.scores(per_view, direction).clip(0)
 
     for options in MODES.values():
         model.set_weights(start)
         model.compile(keras.optimizers.SGD(1.0), keras.optimizers.SGD(0.0), **options)
         model.fit(rows, (x, y), **QUICK)
 
-        for old, new, each in zip(before, encoder.get_weights(), per_view, strict=True):
-            assert_close(old - new, np.tensordot(kept / kept.sum(), each, 1))
+        parts = before, encoder.get_weights(), per_view, direction
+        for old, new, each, labeled in zip(*parts, strict=True):
+            contrastive = np.tensordot(kept / kept.sum(), each, 1)
+            assert_close(old - new, 0.99 * contrastive + 0.01 * labeled)
 
 
 def test_per_sample_gradients_are_the_loops_whatever_the_chunks(monkeypatch):

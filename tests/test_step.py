@@ -84,6 +84,7 @@ def test_the_loss_falls_at_the_limits_of_precision(policy, temperature, gradient
         temperature=temperature,
         gradients=gradients,
         projector="auto",
+        augment_labeled=0,  # Its noise would hide the fall.
     )
 
     history = model.fit(UNLABELED, LABELED, batch_size=16, epochs=12, **QUICK)
@@ -138,25 +139,55 @@ def test_tiny_scores_give_the_same_step():
     assert_same(step(1e-28), step(1e-8), 1e-5)
 
 
-def test_uniform_weights_are_plain_simclr_and_regularizers_count():
+@pytest.mark.parametrize("share", [0, 0.9])
+def test_uniform_weights_are_simclr_plus_supervision_and_regularizers_count(share):
     regularizer = keras.regularizers.L2(0.25)
     encoder = keras.Sequential(
         [layers.Dense(8, use_bias=False, kernel_regularizer=regularizer)]
     )
     model = built(
         make_model(
-            encoder, layers.Identity(), {"optimizer": SGD(0.1)}, weighting="uniform"
+            encoder,
+            layers.Identity(),
+            {"optimizer": SGD(0.1), "head_optimizer": SGD(0.0)},
+            weighting="uniform",
+            supervision=share,
         )
     )
     (kernel,) = encoder.get_weights()
     (per_view,) = reference.per_view_gradients(model, np.tile(UNLABELED[:8], (2, 1)))
 
+    (labeled,) = reference.top_k_gradient(model, *LABELED, 20)
+
     history = model.fit(UNLABELED[:8], LABELED, **QUICK).history
 
     assert history["kept_views"] == [1]
-    assert_same(
-        encoder.get_weights(), [kernel - 0.1 * (per_view.mean(0) + 0.5 * kernel)], 1e-6
-    )
+    gradient = (1 - share) * per_view.mean(0) + share * labeled + 0.5 * kernel
+    assert_same(encoder.get_weights(), [kernel - 0.1 * gradient], 1e-6)
+
+
+class Negated(layers.Layer):
+    def call(self, x, training=False):
+        return -x if training else x
+
+
+@pytest.mark.parametrize(("share", "views"), [(0, 0), (0.5, 20), (1, 40)])
+def test_that_share_of_the_labeled_rows_are_views(share, views):
+    still = {"optimizer": SGD(0.0), "head_optimizer": SGD(0.0)}
+    model = make_model(None, Negated(), still, top_k=1.0, augment_labeled=share)
+    x, y = LABELED
+
+    history = model.fit(UNLABELED, LABELED, shuffle=False, **QUICK).history
+
+    expected = model.evaluate(np.r_[-x[:views], x[views:]], y, verbose=0)[0]
+    assert history["loss"] == [pytest.approx(expected, rel=5e-3)]
+
+
+def test_each_labeled_row_takes_its_turn_as_a_view():
+    still = {"optimizer": SGD(0.0), "head_optimizer": SGD(0.0)}
+    model = make_model(None, Negated(), still, top_k=1.0)
+    losses = model.fit(UNLABELED, LABELED, epochs=3, **QUICK).history["loss"]
+    assert len(set(np.round(losses, 4))) == 3
 
 
 def test_an_activity_regularizer_shrinks_the_representation():

@@ -23,7 +23,14 @@ def test_a_small_step_lowers_the_top_k_loss_by_the_first_order_amount():
     encoder = keras.Sequential([keras.layers.Dense(8, "tanh"), keras.layers.Dense(5)])
     optimizers = {"optimizer": SGD(STEP_SIZE), "head_optimizer": SGD(0.0)}
     model = built(
-        make_model(encoder, keras.layers.Identity(), optimizers, top_k=K, num_classes=3)
+        make_model(
+            encoder,
+            keras.layers.Identity(),
+            optimizers,
+            top_k=K,
+            num_classes=3,
+            supervision=0,
+        )
     )
     away_from_ties = 0
     for seed in range(40):

@@ -49,7 +49,6 @@ def test_hyperband_goes_on_from_its_checkpoints(tmp_path, monkeypatch):
         pretraining.Pretrainer, "train", lambda *a: pretrainings.append(train(*a))
     )
     tuner = kt.Hyperband(hypermodel(), "val_loss", 2, 2, seed=1, directory=tmp_path)
-    tuner.oracle._get_size = lambda bracket, stage: (2 - stage) * bracket or 1
 
     tuner.search(UNLABELED, validation_data=HELD_OUT, **DATA)
 
@@ -192,7 +191,7 @@ def test_the_objective_is_the_log_loss_at_the_best_scale_and_shuns_collapse():
 class TestTables:
     @pytest.fixture
     def trained(self, monkeypatch, tmp_path):
-        """The settings of each training. A None at the end stops the one after it."""
+        """The settings of each training. After a None, the second is interrupted."""
         monkeypatch.chdir(tmp_path)
         train, settings = sfrl.TableClassifier.train, []
 

@@ -24,14 +24,14 @@ from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
 from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
 from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
 from keras_sfrl.model.run import Run
+from keras_sfrl.model.saving import AS_IN_THE_PAPER, SETTINGS, Saves
 from keras_sfrl.model.training_data import TrainingData, unpack
 
-FORMAT_VERSION = 2
 Auto = Literal["auto"]
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class FairContrastiveModel(KeepsWeights, Exports):
+class FairContrastiveModel(KeepsWeights, Saves, Exports):
     """A classifier trained to serve its worst-off group, without knowing the groups.
 
     The encoder learns from unlabeled examples by contrast. Each view is weighted by
@@ -149,7 +149,7 @@ class FairContrastiveModel(KeepsWeights, Exports):
             gradients=gradients,
             seed=seed,
             whole_labeled_set=True,
-            **_AS_IN_THE_PAPER,
+            **AS_IN_THE_PAPER,
         )
 
     # Prediction
@@ -474,14 +474,14 @@ class FairContrastiveModel(KeepsWeights, Exports):
 
     def retrace_if_changed(self, labeled_rows: int | None = None) -> None:
         """Compiled steps hold k, the labeled batch size and the settings fixed."""
-        settings = [getattr(self, name) for name in _SETTINGS]
+        settings = [getattr(self, name) for name in SETTINGS]
         constants = (labeled_rows, self.top_k_share, *settings)
         if self.compiled and constants != self._traced_constants:
             self._traced_constants = constants
             self.make_train_function(force=True)
             self.make_test_function(force=True)
 
-    # Saving
+    # Export
 
     def inference_parts(self) -> Parts:
         if not self.built:
@@ -489,7 +489,7 @@ class FairContrastiveModel(KeepsWeights, Exports):
                 "The model has no weights yet: `fit` it before you export."
             )
         shapes = self.get_build_config()["input_shape"]  # type: ignore[index]
-        settings = {name: getattr(self, name) for name in _SETTINGS}
+        settings = {name: getattr(self, name) for name in SETTINGS}
         return Parts(
             building.symbolic_inputs(shapes, self._input_dtypes),
             self.encoder,
@@ -498,82 +498,3 @@ class FairContrastiveModel(KeepsWeights, Exports):
             or pixels.declared_range(self.augmenter),
             settings | {"top_k_share": self.top_k_share},
         )
-
-    def save_own_variables(self, store: Any) -> None:
-        self.progress.save(self, store)
-
-    def load_own_variables(self, store: Any) -> None:
-        if self.compiled and not self.optimizer.built:
-            self.optimizer.build()  # Or Keras would skip the optimizers' state.
-        self.progress.load(self, store)
-        self.retrace_if_changed()
-
-    def get_config(self) -> dict[str, Any]:
-        layers = {name: getattr(self, name) for name in _LAYERS}
-        return {
-            **keras.Layer.get_config(self),
-            **keras.saving.serialize_keras_object(layers),
-            **{name: getattr(self, name) for name in _SETTINGS},
-            "format_version": FORMAT_VERSION,
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = dict(config)
-        require_known_format(version := config.pop("format_version"))
-        if version == 1:  # It goes on training as it was trained.
-            config |= _AS_IN_THE_PAPER
-        for name in _LAYERS:
-            config[name] = keras.saving.deserialize_keras_object(
-                config[name], custom_objects
-            )
-        return cls(**config)
-
-    def get_build_config(self) -> dict[str, Any] | None:
-        config = super().get_build_config()
-        return config and {**config, "input_dtypes": list(self._input_dtypes)}
-
-    def build_from_config(self, config: dict[str, Any]) -> None:
-        self._build_for(config["input_shape"], config["input_dtypes"])
-
-    def get_compile_config(self) -> dict[str, Any]:
-        config = super().get_compile_config()
-        if not config:
-            return config
-        pair = config["optimizer"]["config"]
-        return {
-            **config,
-            "optimizer": pair["encoder"],
-            "head_optimizer": pair["head"],
-            "jit_compile": self._jit_request,  # "auto" depends on the device.
-            "auto_scale_loss": False,  # The saved optimizer has its scaler already.
-        }
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        if self.built:
-            self.optimizer.build()
-
-
-def require_known_format(version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This model has format version {version}, and this release reads up "
-            f"to {FORMAT_VERSION}. Upgrade keras-sfrl."
-        )
-
-
-_AS_IN_THE_PAPER: dict[str, Any] = {"supervision": 0.0, "augment_labeled": 0.0}
-_LAYERS = ("encoder", "augmenter", "projector")
-_SETTINGS = (
-    "num_classes",
-    "top_k",
-    "temperature",
-    "head_steps",
-    "weighting",
-    "gradients",
-    "seed",
-    "supervision",
-    "augment_labeled",
-    "whole_labeled_set",
-)

@@ -25,7 +25,7 @@ from keras_sfrl.model import arguments
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.tables import decisions, display
 from keras_sfrl.tables.encoding import TableEncoding
-from keras_sfrl.tables.linear import fit_blend
+from keras_sfrl.tables.finishing import finished, network_logits
 from keras_sfrl.tables.rows import Rows
 from keras_sfrl.tables.schema import Column, Kind, to_matrix
 from keras_sfrl.tables.table_model import LARGEST_BATCH, TableModel, load_table_model
@@ -171,22 +171,8 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             "validation_fraction": float(self.validation_fraction),
             "history": history,
         }
-        return self._adopt(self._finished(network, rows, facts), names)
-
-    def _finished(
-        self, network: FairContrastiveModel, rows: Rows, facts: dict[str, Any]
-    ) -> TableModel:
-        """Calibrates the network, and blends it with a logistic regression."""
-        inputs, classes = rows.held
-        logits = _network_logits(network, inputs)
-        scale = decisions.calibrating_scale(logits, classes)
-        blend = fit_blend(network.encoder.layers[0], rows, scale * logits, self.blend)
-        model = TableModel(network, facts, has_linear=blend is not None)
-        model.scale.assign(scale * (1 - self.blend) if blend else scale)
-        if blend and model.linear:
-            model.linear.set_weights(blend.weights)
-        self.held_logits_ = blend.held_logits if blend else scale * logits
-        return model
+        model, self.held_logits_ = finished(network, rows, self.blend, facts)
+        return self._adopt(model, names)
 
     def _check_settings(self) -> None:
         for name, least in ("epochs", 0), ("patience", 1), ("batch_size", 2):
@@ -360,7 +346,7 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         index, rows = self._training_rows(X, y)
         inputs, classes = rows.labeled
-        logits = _network_logits(self.model_.network, inputs)
+        logits = network_logits(self.model_.network, inputs)
         losses = decisions.row_losses(logits, classes)
         k = self.model_.network.top_k_rows(len(classes))
         hardest = np.argsort(-losses, kind="stable")[:k]
@@ -448,8 +434,3 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
-
-
-def _network_logits(network: FairContrastiveModel, inputs: np.ndarray) -> np.ndarray:
-    kernel, bias = network.head.get_weights()
-    return network.embed(inputs, LARGEST_BATCH).astype(float) @ kernel + bias

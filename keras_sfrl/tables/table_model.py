@@ -12,12 +12,9 @@ import numpy as np
 from keras import ops
 
 from keras_sfrl._types import Tensor
-from keras_sfrl.model.fair_model import (
-    FORMAT_VERSION,
-    FairContrastiveModel,
-    require_known_format,
-)
+from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.keras_internals import mark_as_called
+from keras_sfrl.model.saving import FORMAT_VERSION, require_known_format
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.schema import Column
 

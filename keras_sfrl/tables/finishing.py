@@ -1,7 +1,7 @@
-"""A logistic regression beside the network, which steadies it when labels are few."""
+"""After training: calibration, and a blend that steadies a network with few labels."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -9,9 +9,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
-from keras_sfrl.tables.decisions import row_losses
+from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.tables.decisions import calibrating_scale, row_losses
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.rows import Rows
+from keras_sfrl.tables.table_model import LARGEST_BATCH, TableModel
 
 # Rows × features × classes. Past it, the fit is slow and the network needs no help.
 LARGEST_FIT = 4_000_000
@@ -29,10 +31,32 @@ class Blend(NamedTuple):
     held_logits: np.ndarray
 
 
-def fit_blend(
+def network_logits(network: FairContrastiveModel, inputs: np.ndarray) -> np.ndarray:
+    kernel, bias = network.head.get_weights()
+    return network.embed(inputs, LARGEST_BATCH).astype(float) @ kernel + bias
+
+
+def finished(
+    network: FairContrastiveModel, rows: Rows, share: float, facts: dict[str, Any]
+) -> tuple[TableModel, np.ndarray]:
+    """The model, and the logits that the held-back rows get as unseen ones."""
+    inputs, classes = rows.held
+    logits = network_logits(network, inputs)
+    scale = calibrating_scale(logits, classes)
+    blend = _fit_blend(network.encoder.layers[0], rows, scale * logits, share)
+    model = TableModel(network, facts, has_linear=blend is not None)
+    if blend is None or model.linear is None:
+        model.scale.assign(scale)
+        return model, scale * logits
+    model.scale.assign((1 - share) * scale)
+    model.linear.set_weights(blend.weights)
+    return model, blend.held_logits
+
+
+def _fit_blend(
     encoding: TableEncoding, rows: Rows, held_logits: np.ndarray, share: float
 ) -> Blend | None:
-    """None if the network alone, which gave `held_logits`, is clearly better."""
+    """With a logistic regression. None if `held_logits` alone are clearly better."""
     (inputs, y), (held_inputs, held_y) = rows.labeled, rows.held
     counts = np.bincount(y)
     if (
