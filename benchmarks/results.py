@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import image_tasks, table_tasks
+from benchmarks import image_tasks, report, table_tasks
 from keras_sfrl.comparison import names
 from keras_sfrl.frames.writing import write_text
 from keras_sfrl.tables.schema import UnknownCellsWarning
@@ -57,6 +57,8 @@ def main() -> None:
             records = [record | {"part": part, "task": task} for record in run()]
             write_text(json.dumps(records), path, overwrite=True)
             print(path, flush=True)
+    if set(args.parts) == set(PARTS) and args.seed == 0:
+        report.write(args.records)
 
 
 if __name__ == "__main__":

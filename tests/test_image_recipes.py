@@ -179,9 +179,8 @@ def test_the_search_recipe_goes_from_tfds_to_an_export(run, tmp_path, capsys):
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     Squares(data_dir=tmp_path / "tfds").download_and_prepare(download_config=config)
 
-    run(
-        "search squares --data-dir tfds --image-size 12 --labeled 60 --epochs 1 --steps 3"
-    )
+    options = "--image-size 12 --labeled 60 --epochs 1 --steps 3"
+    run(f"search squares --data-dir tfds {options}")
 
     save(squares(1, seed=9)[0][0], tmp_path / "top.png")
     served = tf.saved_model.load("saved_models/squares/1").signatures["encoded_images"]

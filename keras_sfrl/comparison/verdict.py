@@ -98,4 +98,4 @@ def _weighting(comparison: "Comparison") -> str:
         "The data cannot tell what the alignment weights add",
     )
     points = _points(difference)
-    return f"{answer}: against plain SimCLR, the worst-served group gets {points}."
+    return f"{answer}: against uniform weights, the worst-served group gets {points}."

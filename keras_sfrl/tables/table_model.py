@@ -54,6 +54,7 @@ class TableModel(keras.Model):
         if has_linear:
             self.linear = keras.layers.Dense(network.num_classes, dtype="float32")
             self.linear.build((None, self.encoding.width))
+        self.built = True
         mark_as_called(self)
 
     @property
