@@ -131,12 +131,17 @@ def _audit_figures(audit: Any, servable: Servable) -> dict[str, Any] | None:
         raise ValueError(
             f"{audit} is no audit. Give the file that `keras-sfrl audit --json` writes."
         ) from error
-    is_named = servable.classes.tolist() != list(range(len(servable.classes)))
-    differs = sorted(class_keys(classes)) != sorted(class_keys(servable.classes))
-    if differs if is_named else len(classes) != len(servable.classes):
+    if figures.get("model") not in (None, servable.digest):
+        raise ValueError(
+            "The audit is of another model, or of another threshold. Audit this one."
+        )
+    own, indexes = servable.classes.tolist(), list(range(len(servable.classes)))
+    is_named = indexes not in (own, classes)
+    differs = sorted(class_keys(classes)) != sorted(class_keys(own))
+    if differs if is_named else len(classes) != len(own):
         raise ValueError(
             f"The audit is of another model: it has the classes {classes}, and this "
-            f"model has {servable.classes.tolist()}."
+            f"model has {own}."
         )
     return found | {"summary": summary}
 

@@ -275,7 +275,9 @@ class TestTheCommand:
 
         assert main(["export", "m.keras", "out"]) == 1
         assert "the custom 'Twice'" in capsys.readouterr().err
-        options = "--layers mine.py --classes a,b"
+        y = LABELED[1]
+        sfrl.audit(y, y, sensitive_features=np.arange(40) // 20).to_json("a.json")
+        options = "--layers mine.py --classes a,b --audit a.json"
         assert main(f"export m.keras out {options}".split()) == 0
         assert set(call("out/1", {"inputs": UNLABELED})["label"]) <= {b"a", b"b"}
 
@@ -284,12 +286,14 @@ class TestTheCommand:
         [
             ("--audit m.keras", "m.keras is no audit"),
             ("--audit other.json", "The audit is of another model"),
+            ("--audit own.json --threshold 0.9", "or of another threshold"),
             ("--classes a,b", "names its own classes"),
             ("--threshold 2", "`threshold` must be"),
         ],
     )
     def test_bad_input_writes_nothing(self, options, message, capsys):
         fitted().save("m.keras")
+        fitted().audit(TEST, groups="sex").to_json("own.json")
         sfrl.audit(TRAIN.job, TRAIN.job, sensitive_features=TRAIN.sex).to_json(
             "other.json"
         )

@@ -183,8 +183,8 @@ def test_the_objective_is_the_log_loss_at_the_best_scale_and_shuns_collapse():
 
     for factor in 0.1, 1, 5:
         assert objective(factor * logits, y) == pytest.approx(least, abs=1e-3)
-    only_ranks = np.c_[np.zeros(400), 4 * y - 4.1]
-    assert objective(only_ranks, y) > objective(rng.normal(size=(400, 2)), y)
+    for collapsed in [0, 0], [0, -0.01], [0, -2.2], [0, 5]:
+        assert objective(np.tile(collapsed, (400, 1)), y) > 1.3 * least
 
 
 @pytest.mark.any_backend

@@ -24,6 +24,9 @@ class Audit(Report):
         exposed: the sensitive columns that were inputs of the model.
     """
 
+    model: str | None = None
+    """The `digest` of the `TableClassifier` that made it, if one did."""
+
     def __init__(
         self, counts: Counts, scored: Scored | None, exposed: Sequence[str]
     ) -> None:
@@ -116,6 +119,7 @@ class Audit(Report):
         return {
             "warnings": self.warnings,
             "findings": self.findings,
+            "model": self.model,
             "rows": int(size.sum()),
             "classes": classes,
             "positive": None if positive is None else classes[positive],

@@ -12,6 +12,8 @@ from keras_sfrl.serving.saved_model import write_checked
 from keras_sfrl.serving.servable import Servable
 from keras_sfrl.serving.transfer import write_on_tensorflow
 
+_OWN_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
 
 def export(servable: Servable, path: str | os.PathLike, overwrite: bool) -> None:
     path = Path(path).resolve()
@@ -35,10 +37,13 @@ def drafted(servable: Servable, parent: Path) -> Iterator[Path]:
 
 
 def _require_free(path: Path, overwrite: bool) -> None:
-    if (path / "saved_model.pb").exists():
-        if not overwrite:
-            raise FileExistsError(
-                f"{path} holds an export. To replace it, pass `overwrite=True`."
-            )
-    elif path.is_file() or (path.exists() and any(path.iterdir())):
-        raise FileExistsError(f"{path} exists: name a new or empty folder.")
+    entries = {entry.name for entry in path.iterdir()} if path.is_dir() else set()
+    is_export = "saved_model.pb" in entries and entries <= _OWN_ENTRIES
+    if path.is_file() or (entries and not is_export):
+        raise FileExistsError(
+            f"{path} holds more than an export: name a new or empty folder."
+        )
+    if entries and not overwrite:
+        raise FileExistsError(
+            f"{path} holds an export. To replace it, pass `overwrite=True`."
+        )

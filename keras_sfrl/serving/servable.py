@@ -39,6 +39,7 @@ class Servable:
         expected: the live model's outputs for the sample of any signature.
         threshold: as in `TableClassifier`, for the class of index `positive`.
         settings: those that the model was trained with.
+        digest: what its audits know it by, if they do.
         device: where `expected` was computed.
     """
 
@@ -49,6 +50,7 @@ class Servable:
     settings: dict[str, object]
     positive: int | None = None
     threshold: float | None = None
+    digest: str | None = None
     device: str = dataclasses.field(default_factory=backend.device_name)
 
     @property

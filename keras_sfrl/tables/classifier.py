@@ -1,6 +1,7 @@
 """`TableClassifier`: the method as a scikit-learn estimator of raw tables."""
 
 import functools
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -326,7 +327,7 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
         elif isinstance(X, pd.DataFrame):
             columns.require_paired(X=X, **named_inputs(groups))
         probabilities = self.predict_proba(frame)
-        return audit(
+        result = audit(
             labels,
             self.decide(probabilities),
             sensitive_features=groups,
@@ -335,6 +336,18 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             classes=self.classes_,
             model_inputs=[column.name for column in self.model_.schema],
         )
+        result.model = self.digest()
+        return result
+
+    def digest(self) -> str:
+        """Differs between any two classifiers that may decide differently."""
+        rule = (
+            None if self.threshold is None else (float(self.threshold), self.positive_)
+        )
+        digest = hashlib.sha256(str(to_plain(rule)).encode())
+        for weight in self.model_.get_weights():
+            digest.update(weight.tobytes())
+        return digest.hexdigest()[:16]
 
     def hardest_rows(self, X: Any, y: Any) -> pd.DataFrame:
         """The labeled rows that make up the top-k loss, hardest first.

@@ -53,6 +53,7 @@ def table_servable(classifier: "TableClassifier") -> Servable:
         {k: v for k, v in classifier.get_params().items() if k != "verbose"},
         positive_index(classifier.classes_, classifier.positive),
         classifier.threshold,
+        classifier.digest(),
     )
 
 

@@ -71,6 +71,11 @@ class FairContrastiveHyperModel(keras_tuner.HyperModel):
         encoder, augmenter = self._new_encoder(hp), self.make_augmenter(hp)
         if space.has_strength(augmenter):
             augmenter = space.with_strength(augmenter, choose("augmentation_strength"))
+        elif "augmentation_strength" in self.fixed:
+            raise ValueError(
+                "`augmentation_strength` applies only to `sfrl.augmenters`. "
+                f"Received: a {type(augmenter).__name__}"
+            )
         settings = {k: v for k, v in self.fixed.items() if k not in space.SPACE}
         settings |= {k: choose(k) for k in ("top_k", "temperature", "head_steps")}
         if callable(settings.get("projector")):

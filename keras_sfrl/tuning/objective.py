@@ -8,13 +8,10 @@ from keras_sfrl.tables.decisions import calibrating_scale, row_losses
 def objective(
     logits: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None
 ) -> float:
-    """The calibrated log loss of held-back rows.
+    """The log loss of held-back rows, once calibrated.
 
-    Calibrated, because a smaller k pulls probabilities towards even odds.
-    A model that gives them all one class has the loss of even odds added, which puts
-    it behind every model that does not.
+    A smaller k pulls probabilities towards even odds, which calibration undoes. A
+    collapsed model, which ignores its input, cannot get below the classes' entropy.
     """
-    is_collapsed = len(np.unique(logits.argmax(axis=1))) == 1
     losses = row_losses(calibrating_scale(logits, classes) * logits, classes)
-    loss = np.average(losses, weights=weights)
-    return float(loss + is_collapsed * np.log(logits.shape[1]))
+    return float(np.average(losses, weights=weights))

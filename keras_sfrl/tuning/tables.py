@@ -48,11 +48,11 @@ def tune(
     Args:
         X, y: as in `TableClassifier.fit`.
         classifier: gives the columns to ignore, and all settings that are not searched.
+            A `random_state` of None counts as 0.
         trials: how many to train.
         fixed: those of `top_k`, `temperature`, `learning_rate`, `head_learning_rate`,
             `head_steps` and `corruption` that stay as `classifier` has them.
         directory: keeps the trials, so that the same call resumes a stopped search.
-            A `random_state` of None then counts as 0.
 
     Returns:
         A fitted copy of `classifier`, whose `trials_` is a DataFrame of the trials,
@@ -63,7 +63,7 @@ def tune(
     fixed = (fixed,) if isinstance(fixed, str) else fixed
     for name in fixed:
         arguments.one_of("fixed", name, tuple(_SEARCHED))
-    if directory is not None and not isinstance(classifier.random_state, int):
+    if classifier.random_state is None:  # Or each process would hold back other rows.
         classifier = clone(classifier).set_params(random_state=0)
     table = classifier.read(X, y)
 
@@ -137,10 +137,22 @@ class _Search(keras_tuner.Tuner):
         except ValueError as error:
             raise FatalValueError(str(error)) from error
         score = objective(model.held_logits_, self._table.rows.held[1])
+        if int(trial.trial_id) == 0:
+            self._record_as_trained(trial, model)
         if self._best is None or score < self._best[0]:
             self._best = score, trial.trial_id, model
         self._say(trial, f"held-back loss {score:.4f}")
         return score
+
+    def _record_as_trained(self, trial: Trial, model: TableClassifier) -> None:
+        """Or the oracle would credit the score to the values that it drew."""
+        used = model.get_params()
+        used |= {"top_k": model.model_.network.top_k_share, "corruption": 1.0}
+        for name in self._searched:
+            low, high, _ = space.SPACE[_SEARCHED[name]]
+            trial.hyperparameters.values[_SEARCHED[name]] = min(
+                high, max(low, used[name])
+            )
 
     def _say(self, trial: Trial, outcome: str) -> None:
         if self._classifier.verbose:
