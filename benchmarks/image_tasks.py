@@ -15,20 +15,21 @@ from keras_sfrl.comparison import names
 from keras_sfrl.method.losses import cross_entropies, top_k_loss
 from recipes import fashion, reuse
 
-PLAIN_LABELED = "ours, augment_labeled=0"
+UNAUGMENTED = "labeled only, not augmented"
 SETTINGS: dict[str, dict[str, Any]] = {
     names.OURS: {},
     names.SIMCLR: {"weighting": "uniform"},
     # As `paper`, but with labeled batches, which the paper allows for a large set.
-    PAPER: {"supervision": 0.0, "augment_labeled": 0.0, "projector": None},
+    PAPER: {"supervision": 0.0, "projector": None},
     NO_SUPERVISION: {"supervision": 0.0},
-    PLAIN_LABELED: {"augment_labeled": 0.0},
 }
 BATCH_SIZE = 128
 STEPS = (fashion.EPOCHS + 2) * fashion.STEPS  # Two more, for our pre-training.
 
 
 class HalfAugmented(keras.layers.Layer):
+    """For the labeled rows alone, this did better than augmenting all of them."""
+
     def __init__(self) -> None:
         super().__init__()
         self.augmenter = fashion.make_augmenter()
@@ -44,7 +45,12 @@ class HalfAugmented(keras.layers.Layer):
 
 
 def supervised(
-    x: np.ndarray, y: np.ndarray, seed: int, share: float = 1.0, balanced: bool = False
+    x: np.ndarray,
+    y: np.ndarray,
+    seed: int,
+    share: float = 1.0,
+    balanced: bool = False,
+    augmented: bool = True,
 ) -> keras.Model:
     """Plain Keras, with our encoder, augmentation, optimizer, batch size and steps."""
     keras.utils.set_random_seed(seed)
@@ -64,7 +70,7 @@ def supervised(
             yield x[rows], y[rows]
 
     encoder, head = sfrl.encoders.conv_net(seed=seed), keras.layers.Dense(len(classes))
-    model = keras.Sequential([HalfAugmented(), encoder, head])
+    model = keras.Sequential([*[HalfAugmented()] * augmented, encoder, head])
     model.compile("adam", loss)
     model.fit(batches(), steps_per_epoch=STEPS, shuffle=False, verbose=0)
     return keras.Sequential([model, keras.layers.Softmax()])
@@ -82,6 +88,7 @@ def run(task: str, folder: Path | None, seed: int) -> list[dict[str, Any]]:
         names.LABELED_ONLY: supervised(*labeled),
         names.LABELED_TOP_K: supervised(*labeled, share=share),
         names.LABELED_BALANCED: supervised(*labeled, balanced=True),
+        UNAUGMENTED: supervised(*labeled, augmented=False),
         names.ALL_LABELS: supervised(images.x, images.y, seed),
     }
     audits = {name: fashion.audit(model, test) for name, model in models.items()}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import image_tasks, table_tasks
+from benchmarks import table_tasks
 from keras_sfrl.auditing.intervals import Estimate
 from keras_sfrl.comparison import names
 from keras_sfrl.comparison.result import Comparison, mean_over_splits
@@ -101,9 +101,9 @@ def image_blocks(records: pd.DataFrame) -> dict[str, str]:
     def block(corner: str, rows: list[str], cell: Callable) -> str:
         return markdown(corner, rows, {t: lambda r, t=t: cell(t, r) for t in tasks})
 
-    ablations = [table_tasks.NO_SUPERVISION, image_tasks.PLAIN_LABELED]
+    ablations = [table_tasks.NO_SUPERVISION]
     models = [m for m in records.model.unique() if m not in ablations]
-    others = [names.SIMCLR, table_tasks.PAPER, *ablations]
+    others = [names.LABELED_TOP_K, names.SIMCLR, table_tasks.PAPER, *ablations]
     return {
         "images": block("model", models, means),
         "image ablation": block("ours less", others, added),

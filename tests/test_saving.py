@@ -213,8 +213,8 @@ def test_loading_weights_restores_optimizers_that_have_not_run(run, tmp_path):
     assert_same(values(model.optimizer.variables), values(run[0].optimizer.variables))
 
 
-@pytest.mark.parametrize(("version", "additions"), [(1, (0, 0)), (2, (0.9, 0.5))])
-def test_each_format_opens_whole(version, additions):
+@pytest.mark.parametrize(("version", "supervision"), [(1, 0), (2, 0.9)])
+def test_each_format_opens_whole(version, supervision):
     model = keras.saving.load_model(TESTS / "saved" / f"format_{version}.keras")
     expected = json.loads((TESTS / "saved" / f"format_{version}.json").read_text())
 
@@ -222,6 +222,6 @@ def test_each_format_opens_whole(version, additions):
     moments = sum(np.abs(slot).sum() for slot in values(model.optimizer.variables))
 
     assert_same([probabilities], [expected["probabilities"]], 1e-5)
-    assert (model.supervision, model.augment_labeled) == additions
+    assert model.supervision == supervision
     assert moments == pytest.approx(expected["optimizer_total"])
     assert (model.top_k_share, model.progress.epochs) == (expected["top_k_share"], 2)

@@ -84,7 +84,6 @@ def test_the_loss_falls_at_the_limits_of_precision(policy, temperature, gradient
         temperature=temperature,
         gradients=gradients,
         projector="auto",
-        augment_labeled=0,  # Its noise would hide the fall.
     )
 
     history = model.fit(UNLABELED, LABELED, batch_size=16, epochs=12, **QUICK)
@@ -164,30 +163,6 @@ def test_uniform_weights_are_simclr_plus_supervision_and_regularizers_count(shar
     assert history["kept_views"] == [1]
     gradient = (1 - share) * per_view.mean(0) + share * labeled + 0.5 * kernel
     assert_same(encoder.get_weights(), [kernel - 0.1 * gradient], 1e-6)
-
-
-class Negated(layers.Layer):
-    def call(self, x, training=False):
-        return -x if training else x
-
-
-@pytest.mark.parametrize(("share", "views"), [(0, 0), (0.5, 20), (1, 40)])
-def test_that_share_of_the_labeled_rows_are_views(share, views):
-    still = {"optimizer": SGD(0.0), "head_optimizer": SGD(0.0)}
-    model = make_model(None, Negated(), still, top_k=1.0, augment_labeled=share)
-    x, y = LABELED
-
-    history = model.fit(UNLABELED, LABELED, shuffle=False, **QUICK).history
-
-    expected = model.evaluate(np.r_[-x[:views], x[views:]], y, verbose=0)[0]
-    assert history["loss"] == [pytest.approx(expected, rel=5e-3)]
-
-
-def test_each_labeled_row_takes_its_turn_as_a_view():
-    still = {"optimizer": SGD(0.0), "head_optimizer": SGD(0.0)}
-    model = make_model(None, Negated(), still, top_k=1.0)
-    losses = model.fit(UNLABELED, LABELED, epochs=3, **QUICK).history["loss"]
-    assert len(set(np.round(losses, 4))) == 3
 
 
 def test_an_activity_regularizer_shrinks_the_representation():

@@ -50,22 +50,6 @@ class Networks:
         second = self.augmenter(examples, training=True)
         return tree.map_structure(lambda *pair: ops.concatenate(pair), first, second)
 
-    def partly_augmented(self, labeled: Labeled, share: float) -> Labeled:
-        """Views in place of the first rows, so that the set is less soon memorized."""
-        count = round(share * labeled.y.shape[0])
-        if count == 0:
-            return labeled
-
-        def joined(views: Tensor, rows: Tensor) -> Tensor:
-            if tuple(views.shape[1:]) != tuple(rows.shape[1:]):  # As after a crop.
-                return rows
-            return ops.concatenate([views, ops.cast(rows[count:], views.dtype)])
-
-        first = tree.map_structure(lambda rows: rows[:count], labeled.x)
-        views = tree.flatten(self.augmenter(first, training=True))
-        parts = map(joined, views, tree.flatten(labeled.x))
-        return labeled._replace(x=tree.pack_sequence_as(labeled.x, list(parts)))
-
     def features(self, x: Nested, training: bool = False) -> Tensor:
         """The encoder's output, in the head's full precision."""
         return ops.cast(self.encoder(x, training=training), self.head.compute_dtype)

@@ -28,9 +28,8 @@ class Algorithm:
     Attributes:
         encoder: trains the encoder and the projector.
         head: trains the head.
-        supervision: the share of the encoder's update that is ∇θ L itself.
-        augment_labeled: the share of the labeled rows that are replaced by views.
-            Both are 0 in Algorithm 1.
+        supervision: the share of the encoder's update that is ∇θ L itself. It is 0
+            in Algorithm 1.
         halted: turns 1 at the first non-finite step. From then on steps change
             nothing, so the host may take its time to notice.
     """
@@ -44,7 +43,6 @@ class Algorithm:
     weighting: str
     gradients: str
     supervision: float
-    augment_labeled: float
 
     def step(self, unlabeled: Nested, labeled: Labeled, k: int) -> StepReport:
         networks, aligned = self.networks, self.weighting == "alignment"
@@ -52,7 +50,6 @@ class Algorithm:
 
         # 1. Augment each unlabeled example twice.
         views = networks.two_views(unlabeled)
-        labeled = networks.partly_augmented(labeled, self.augment_labeled)
 
         # 3. Fine-tune the head on the frozen encoder. (Step 2 waits, because it moves
         # the batch statistics, and steps 3 and 4 must see one and the same encoder.)

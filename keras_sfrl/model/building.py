@@ -49,7 +49,7 @@ def _require_vectors(output: Nested, name: str) -> keras.KerasTensor:
 
 
 def require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
-    """Predictions skip the augmenter, so it must not preprocess."""
+    """Labeled rows and predictions skip the augmenter, so it must not preprocess."""
     with keras.StatelessScope():
         views = augmenter(tree.map_structure(ops.convert_to_tensor, x), training=False)
     for pair in zip(tree.flatten(x), tree.flatten(views), strict=True):
@@ -58,8 +58,8 @@ def require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
         )
         if 0 < 10 * min(before, after) < max(before, after):
             raise ValueError(
-                "The augmenter must keep the scale of its input, as predictions "
-                "do not pass through it. Move any rescaling into the encoder. "
+                "The augmenter must keep the scale of its input, as only unlabeled "
+                "rows pass through it. Move any rescaling into the encoder. "
                 f"Received: values up to {before:.3g}, and views up to {after:.3g}"
             )
 

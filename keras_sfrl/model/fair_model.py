@@ -24,7 +24,7 @@ from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
 from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
 from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
 from keras_sfrl.model.run import Run
-from keras_sfrl.model.saving import AS_IN_THE_PAPER, SETTINGS, Saves
+from keras_sfrl.model.saving import SETTINGS, Saves
 from keras_sfrl.model.training_data import TrainingData, unpack
 
 Auto = Literal["auto"]
@@ -56,7 +56,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
             and the draws of every layer that has a `SeedGenerator` during `fit`.
         supervision: the share of the encoder's update that is the top-k loss's own
             gradient. The rest is the weighted contrastive loss's.
-        augment_labeled: the share of each labeled batch that is replaced by views.
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
     """
 
@@ -76,7 +75,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
         seed: int | None = None,
         *,
         supervision: float = 0.9,
-        augment_labeled: float = 0.5,
         whole_labeled_set: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -92,7 +90,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
         self.gradients = arguments.one_of("gradients", gradients, tuple(PASSES))
         self.seed = arguments.whole_number("seed", seed, least=0, or_else=[None])
         self.supervision = arguments.share("supervision", supervision)
-        self.augment_labeled = arguments.share("augment_labeled", augment_labeled)
         self.whole_labeled_set = whole_labeled_set
 
         # Python's generator is the one that `keras.utils.set_random_seed` seeds.
@@ -148,8 +145,8 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
             weighting="alignment",
             gradients=gradients,
             seed=seed,
+            supervision=0.0,
             whole_labeled_set=True,
-            **AS_IN_THE_PAPER,
         )
 
     # Prediction
@@ -421,7 +418,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
             weighting=self.weighting,
             gradients=self.gradients,
             supervision=self.supervision,
-            augment_labeled=self.augment_labeled,
         )
 
     def prepare(self, x: Nested) -> None:

@@ -144,7 +144,7 @@ def endless_batches(
     A pass's last batch is filled from its first, so that k is always the same share.
     """
     rows = len(labeled.y)
-    while size == rows and rng is None:
+    while size == rows:
         yield labeled
     while True:
         order = rng.permutation(rows) if rng else np.arange(rows)

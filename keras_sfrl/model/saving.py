@@ -5,7 +5,6 @@ from typing import Any, Self
 import keras
 
 FORMAT_VERSION = 2
-AS_IN_THE_PAPER: dict[str, Any] = {"supervision": 0.0, "augment_labeled": 0.0}
 _LAYERS = ("encoder", "augmenter", "projector")
 SETTINGS = (
     "num_classes",
@@ -16,7 +15,6 @@ SETTINGS = (
     "gradients",
     "seed",
     "supervision",
-    "augment_labeled",
     "whole_labeled_set",
 )
 
@@ -47,7 +45,7 @@ class Saves(keras.Model):
         config = dict(config)
         require_known_format(version := config.pop("format_version"))
         if version == 1:  # It goes on training as it was trained.
-            config |= AS_IN_THE_PAPER
+            config["supervision"] = 0.0
         for name in _LAYERS:
             config[name] = keras.saving.deserialize_keras_object(
                 config[name], custom_objects

@@ -202,7 +202,6 @@ class TableClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):
             weighting=self.weighting,
             seed=seed,
             supervision=self.supervision,
-            augment_labeled=0.0,  # A swapped cell may be the one that made the label.
         )
         adam = functools.partial(keras.optimizers.Adam, epsilon=float(self.epsilon))
         network.compile(
