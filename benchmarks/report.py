@@ -91,7 +91,9 @@ def image_blocks(records: pd.DataFrame) -> dict[str, str]:
         if (task, model) not in runs.index:
             return ""
         own = runs.loc[task, model]
-        minority = shown(mean_over_splits(own.minority, 0))
+        minority = shown(
+            Estimate._make(np.clip(mean_over_splits(own.minority, 0), 0, 1))
+        )
         return f"{minority}; {100 * own.majority.mean():.1f}"
 
     def added(task: str, model: str) -> str:
