@@ -87,7 +87,10 @@ def search(train: pd.DataFrame, test: pd.DataFrame, trials: int, seed: int) -> A
         seconds = timeit.timeit(functools.partial(base.train, table), number=1)
     share = compiling_seconds(calls) / seconds
     print(f"A trial with the defaults: {seconds:.1f} s, {share:.0%} of it compiling")
-    for name, model in ("defaults", base), (f"trial {tuned.trials_.index[0]}", tuned):
+    for name, model in (
+        ("defaults", base),
+        (f"trial {tuned.trials_.kept.idxmax()}", tuned),
+    ):
         figures = model.audit(test, groups="sex").summary.value
         print(
             f"{name}: accuracy {figures.accuracy:.1%}, "

@@ -16,7 +16,7 @@ import pytest
 import tensorflow as tf
 from helpers import HELD_OUT, LABELED, ROOT, UNLABELED
 from keras_tuner.errors import FatalValueError
-from loans import TEST, TRAIN, make_classifier
+from loans import TEST, TRAIN, fitted, make_classifier
 from scipy import special
 from sklearn.metrics import log_loss
 
@@ -216,9 +216,30 @@ class TestTables:
         assert trained[1]["temperature"] == 0.7
         assert trained[1]["corruption"] != trained[0]["corruption"]
         assert not hasattr(given, "model_")
-        assert tuned.get_params() == trained[tuned.trials_.index[0] - 1]
+        assert tuned.get_params() == trained[tuned.trials_.kept.idxmax() - 1]
         assert tuned.columns_.note["sex"] == "ignored"
         assert tuned.score(TEST, "repaid") > 0.8
+
+    @pytest.mark.parametrize(("scale", "kept"), [(1.02, 1), (4, 2)])
+    def test_only_a_clearly_better_trial_is_kept(self, scale, kept, monkeypatch):
+        def train(classifier, table):
+            classes, signal = table.rows.held[1], scale if others else 1
+            noise = np.random.default_rng(len(others)).normal(size=len(classes))
+            shared = np.random.default_rng(9).normal(size=len(classes))
+            margins = signal * (2 * classes - 1) + shared + 0.1 * noise
+            others.append(classifier)
+            classifier.model_ = fitted().model_
+            classifier.held_logits_ = np.c_[0 * margins, margins]
+            return classifier
+
+        others, _ = [], fitted()
+        monkeypatch.setattr(sfrl.TableClassifier, "train", train)
+        tuned = sfrl.tuning.tune(
+            TRAIN, "repaid", classifier=make_classifier(), trials=2
+        )
+
+        assert tuned.trials_.index[0] == 2
+        assert tuned.trials_.kept.idxmax() == kept
 
     def test_the_command_resumes_a_stopped_search_of_the_same_table(self, trained):
         TRAIN.to_csv("a.csv", index=False)

@@ -32,6 +32,12 @@ def row_losses(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return -log_odds[np.arange(len(classes)), classes]
 
 
+def is_clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    """By two standard errors, for two models' losses on the same rows."""
+    gains = others - losses
+    return bool(gains.mean() > 2 * gains.std() / np.sqrt(len(gains)))
+
+
 def decide(
     probabilities: np.ndarray, positive: int | None, threshold: float | None
 ) -> np.ndarray:

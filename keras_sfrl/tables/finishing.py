@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.tables.decisions import calibrating_scale, row_losses
+from keras_sfrl.tables.decisions import calibrating_scale, is_clearly_lower, row_losses
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.rows import Rows
 from keras_sfrl.tables.table_model import LARGEST_BATCH, TableModel
@@ -76,8 +76,7 @@ def _fit_blend(
         regression = search.fit(x, y).best_estimator_
         kernel, bias = _weights(regression)
         blended = (1 - share) * held_logits + share * (held_x @ kernel + bias)
-        harm = row_losses(blended, held_y) - row_losses(held_logits, held_y)
-        if harm.mean() > 2 * harm.std() / np.sqrt(len(harm)):
+        if is_clearly_lower(*(row_losses(z, held_y) for z in (held_logits, blended))):
             return None
         regression.fit(np.vstack([x, held_x]), np.append(y, held_y))
     return Blend([share * part for part in _weights(regression)], blended)

@@ -13,5 +13,8 @@ def objective(
     A smaller k pulls probabilities towards even odds, which calibration undoes. A
     collapsed model, which ignores its input, cannot get below the classes' entropy.
     """
-    losses = row_losses(calibrating_scale(logits, classes) * logits, classes)
-    return float(np.average(losses, weights=weights))
+    return float(np.average(calibrated_losses(logits, classes), weights=weights))
+
+
+def calibrated_losses(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    return row_losses(calibrating_scale(logits, classes) * logits, classes)

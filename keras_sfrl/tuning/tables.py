@@ -7,6 +7,7 @@ import io
 import json
 import os
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import keras_tuner
@@ -20,9 +21,10 @@ from keras_sfrl import __version__
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.model import arguments
 from keras_sfrl.tables.classifier import TableClassifier
+from keras_sfrl.tables.decisions import is_clearly_lower
 from keras_sfrl.tables.training_table import TrainingTable
 from keras_sfrl.tuning import space
-from keras_sfrl.tuning.objective import objective
+from keras_sfrl.tuning.objective import calibrated_losses
 
 # The classifier's name for each setting of the space.
 _SEARCHED = {
@@ -43,7 +45,7 @@ def tune(
     """Searches by KerasTuner's Bayesian optimization, for the best classifier.
 
     The first trial is `classifier` as it is. All are judged on the labeled rows that it
-    holds back.
+    holds back, and another is kept only if it is better by two standard errors.
 
     Args:
         X, y: as in `TableClassifier.fit`.
@@ -136,13 +138,26 @@ class _Search(keras_tuner.Tuner):
             raise FailedTrialError(str(error)) from error
         except ValueError as error:
             raise FatalValueError(str(error)) from error
-        score = objective(model.held_logits_, self._table.rows.held[1])
+        losses = calibrated_losses(model.held_logits_, self._table.rows.held[1])
+        np.save(self._losses_file(trial), losses)
+        score = float(losses.mean())
         if int(trial.trial_id) == 0:
             self._record_as_trained(trial, model)
         if self._best is None or score < self._best[0]:
             self._best = score, trial.trial_id, model
         self._say(trial, f"held-back loss {score:.4f}")
         return score
+
+    def _losses_file(self, trial: Trial) -> Path:
+        return Path(self.get_trial_dir(trial.trial_id), "losses.npy")
+
+    def _chosen(self, best: Trial) -> Trial:
+        """The best of many trials on a few hundred rows is often just the luckiest."""
+        first = self.oracle.get_trial(self.oracle.start_order[0])
+        if first.score is None:
+            return best
+        losses = (np.load(self._losses_file(trial)) for trial in (best, first))
+        return best if is_clearly_lower(*losses) else first
 
     def _record_as_trained(self, trial: Trial, model: TableClassifier) -> None:
         """Or the oracle would credit the score to the values that it drew."""
@@ -165,16 +180,20 @@ class _Search(keras_tuner.Tuner):
 
     def best_classifier(self) -> TableClassifier:
         trials = self.oracle.get_best_trials(len(self.oracle.trials))
-        best = trials[0]
-        if best.score is None:
+        if trials[0].score is None:
             raise FloatingPointError("Every trial diverged.")
+        best = self._chosen(trials[0])
         is_kept = self._best is not None and self._best[1] == best.trial_id
         model = self._best[2] if self._best and is_kept else self._trained(best)
         model.trials_ = pd.DataFrame(
-            [{"held_back_loss": t.score, **self._settings(t)} for t in trials],
+            [
+                {"held_back_loss": t.score, "kept": t is best, **self._settings(t)}
+                for t in trials
+            ],
             pd.Index([int(t.trial_id) + 1 for t in trials], name="trial"),
         )
         model.trials_.attrs["folder"] = self.project_dir
         if self._classifier.verbose:
-            print(f"Kept trial {int(best.trial_id) + 1}")
+            reason = "" if best is trials[0] else ", as no other was clearly better"
+            print(f"Kept trial {int(best.trial_id) + 1}{reason}")
         return model
