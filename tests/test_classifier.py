@@ -309,8 +309,11 @@ def test_it_shows_where_the_method_looked():
     assert hardest.loss.is_monotonic_decreasing
     assert (hardest.index == hardest.row + 7000).all()
     assert hardest.label.tolist() == table.repaid[hardest.index].tolist()
-    is_wrong = hardest.label != hardest.prediction
-    assert hardest.loss[is_wrong].mean() > 0.693 > hardest.loss[~is_wrong].mean()
+    rows, model = table.loc[hardest.index], fitted().model_
+    assert hardest.prediction.tolist() == fitted().predict(rows).tolist()
+    yes = model.network.predict(to_matrix(rows, model.schema), verbose=0)[:, 1]
+    given = np.where(hardest.label == "yes", yes, 1 - yes)
+    np.testing.assert_allclose(hardest.loss, -np.log(given), atol=1e-5)
     assert weights.index.tolist() == list(range(7200, 7400))
     assert weights.mean() == pytest.approx(1, abs=0.1)
     assert weights.min() >= 0
