@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_sfrl.auditing.report import render
 from keras_sfrl.auditing.result import Audit
+from keras_sfrl.comparison.result import FAIRNESS_METRICS
 from keras_sfrl.frames.classes import class_keys
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.serving.export import drafted
@@ -20,14 +21,7 @@ from keras_sfrl.serving.servable import DEFAULT_SIGNATURE, Servable
 from keras_sfrl.tables.classifier import TableClassifier
 from keras_sfrl.tables.table_model import TableModel, load_model
 
-_AUDIT_FIGURES = (
-    "accuracy",
-    "worst_group_accuracy",
-    "worst_cell_accuracy",
-    "demographic_parity_difference",
-    "equalized_odds_difference",
-    "equalized_odds_sum",
-)
+_AUDIT_FIGURES = ("accuracy", *FAIRNESS_METRICS)
 
 
 def publish(

@@ -131,9 +131,8 @@ class Algorithm:
         if not self.supervision:
             return gradient
         pairs = zip(gradient, labeled, strict=False)
-        return [g + self.supervision * part for g, part in pairs] + gradient[
-            len(labeled) :
-        ]
+        of_encoder = [g + self.supervision * part for g, part in pairs]
+        return of_encoder + gradient[len(labeled) :]
 
     def _direction(self, gradient: list[Tensor]) -> list[Tensor]:
         # The weights do not depend on its length, and float16 has little range.

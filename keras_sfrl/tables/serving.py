@@ -8,7 +8,6 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.frames.classes import positive_index
 from keras_sfrl.serving.servable import (
     DEFAULT_SIGNATURE,
     SAMPLE_ROWS,
@@ -17,6 +16,7 @@ from keras_sfrl.serving.servable import (
     inference_network,
     servable_classes,
 )
+from keras_sfrl.tables.decisions import checked_positive, decide
 from keras_sfrl.tables.schema import Column, DataWarning
 from keras_sfrl.tables.served_cells import read_columns
 
@@ -33,13 +33,16 @@ _NOTES = {
 def table_servable(classifier: "TableClassifier") -> Servable:
     model, classes = classifier.model_, servable_classes(classifier.classes_)
     schema, rng = model.schema, np.random.default_rng(0)
+    positive = checked_positive(
+        classifier.classes_, classifier.positive, classifier.threshold
+    )
     sample = {column.name: _made_up(column, rng) for column in schema}
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         frame = pd.DataFrame(sample)
-        places = pd.Index(classifier.classes_).get_indexer(classifier.predict(frame))
+        probabilities = classifier.predict_proba(frame)
         expected = {
-            "probabilities": classifier.predict_proba(frame),
-            "label": classes[places],
+            "probabilities": probabilities,
+            "label": classes[decide(probabilities, positive, classifier.threshold)],
             "embedding": classifier.transform(frame),
         }
     notes = {column.name: _NOTES[column.kind] for column in schema}
@@ -51,7 +54,7 @@ def table_servable(classifier: "TableClassifier") -> Servable:
         classes,
         expected,
         {k: v for k, v in classifier.get_params().items() if k != "verbose"},
-        positive_index(classifier.classes_, classifier.positive),
+        positive,
         classifier.threshold,
         classifier.digest(),
     )

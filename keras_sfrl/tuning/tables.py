@@ -87,7 +87,10 @@ class _Search(keras_tuner.Tuner):
     ) -> None:
         self._classifier, self._table = classifier, table
         self._searched = [name for name in _SEARCHED if name not in fixed]
-        self._best: tuple[float, str, TableClassifier] | None = None
+        # The two trials that may be chosen, so that neither is trained again.
+        self._first: dict[str, TableClassifier] = {}
+        self._best: dict[str, TableClassifier] = {}
+        self._best_score = np.inf
         hp = keras_tuner.HyperParameters()
         for name in self._searched:
             space.choose(hp, _SEARCHED[name], {})
@@ -143,8 +146,9 @@ class _Search(keras_tuner.Tuner):
         score = float(losses.mean())
         if int(trial.trial_id) == 0:
             self._record_as_trained(trial, model)
-        if self._best is None or score < self._best[0]:
-            self._best = score, trial.trial_id, model
+            self._first = {trial.trial_id: model}
+        if score < self._best_score:
+            self._best, self._best_score = {trial.trial_id: model}, score
         self._say(trial, f"held-back loss {score:.4f}")
         return score
 
@@ -183,8 +187,7 @@ class _Search(keras_tuner.Tuner):
         if trials[0].score is None:
             raise FloatingPointError("Every trial diverged.")
         best = self._chosen(trials[0])
-        is_kept = self._best is not None and self._best[1] == best.trial_id
-        model = self._best[2] if self._best and is_kept else self._trained(best)
+        model = (self._first | self._best).get(best.trial_id) or self._trained(best)
         model.trials_ = pd.DataFrame(
             [
                 {"held_back_loss": t.score, "kept": t is best, **self._settings(t)}
