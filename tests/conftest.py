@@ -1,6 +1,19 @@
 import keras
 import pytest
 
+# Before the framework starts. The first of them stays the default device.
+if keras.backend.backend() == "jax":
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 3)
+elif keras.backend.backend() == "tensorflow":
+    import tensorflow as tf
+
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(
+        cpu, [tf.config.LogicalDeviceConfiguration()] * 3
+    )
+
 
 @pytest.fixture(autouse=True)
 def _seeded():

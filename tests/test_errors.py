@@ -198,14 +198,6 @@ def test_jax_says_which_layer_keeps_it_from_compiling():
         make_model(augmenter=uncompilable())
 
 
-def test_several_devices_are_refused(monkeypatch):
-    model = built(make_model())
-    monkeypatch.setattr(keras.distribution, "distribution", object)
-
-    with pytest.raises(NotImplementedError, match="one device"):
-        model.fit(UNLABELED, LABELED)
-
-
 @pytest.mark.parametrize("labels", [with_value(Y, 7, 2), Y * 0.9, np.eye(3)[Y]])
 def test_a_bad_label_in_evaluation_is_an_error(labels):
     with pytest.raises(ValueError, match="labels"):

@@ -1,4 +1,4 @@
-"""Differentiation and state: all that the method needs from a framework.
+"""Differentiation, state and devices: all that the method needs from a framework.
 
 `backend` is the module of Keras's active back end. Each such module has:
 
@@ -16,13 +16,25 @@
 - `run_step(model, step, *arguments)`: calls `step(data)` for `train_step` or
   `test_step`, given the arguments that Keras passed to either.
 - `make_train_function(model, keras_function)`: what `fit` calls for each execution.
-- `make_function(model, function, variables)`: `function`, compiled as the model's
-  steps are. It may read and assign `variables`.
-- `framework_random_state(seed)`: a context that isolates any random state which the
-  framework keeps outside Keras.
+  `make_test_function` and `make_predict_function` are alike.
+- `make_function(model, function, variables, spreads=False)`: `function`, compiled as
+  the model's steps are. It may read and assign `variables`.
+- `random_state(seed, of_rows)`: a step's context. It isolates any random state that
+  the framework keeps outside Keras, and has the states `of_rows` draw anew for each
+  device's rows.
 - `compiles_exactly(forward, inputs)`: whether `jit_compile` keeps the tangents of
   `forward(inputs)` right.
-- `device_name()` and `is_distributed()`.
+- `device_name()`.
+
+A training step sees whole batches, however many devices there are:
+
+- `spread(function, x)`: `function(x)`, with each device taking some of the rows. It
+  acts in a training step, and in a function made with `spreads=True`.
+- `gather(rows)`: in a test step, the rows of all devices.
+- `devices(model)`: its `Devices`, or an error if the set-up would change the method.
+- `scope(model)`: the context to build and fit in.
+- `whole_batches()`: a context in which Keras drops no row, and needs no even batches.
+- `process()`: its index and their number. `exchange(numbers)`: those of all, stacked.
 """
 
 import importlib

@@ -12,6 +12,26 @@ import keras
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import jax_xla
+from keras_sfrl.backends.devices import gather
+from keras_sfrl.backends.jax_devices import (
+    devices,
+    exchange,
+    on_all_devices,
+    process,
+    scope,
+    spread,
+    whole_batches,
+)
+
+__all__ = [
+    "devices",
+    "exchange",
+    "gather",
+    "process",
+    "scope",
+    "spread",
+    "whole_batches",
+]
 
 Variables = Sequence[keras.Variable]
 _MOST_UNROLLED_CHUNKS = 64
@@ -23,13 +43,13 @@ _scope_values: ContextVar[dict[int, Tensor]] = ContextVar("scope_values")
 @contextlib.contextmanager
 def _holding(variables: Variables, values: Sequence[Tensor]) -> Iterator[dict]:
     """Gives `variables` these values, and yields all values by their variable's id."""
-    scope = keras.StatelessScope(collect_losses=True)
-    scope.state_mapping.update(_scope_values.get({}))
-    scope.state_mapping.update(zip(map(id, variables), values, strict=True))
-    token = _scope_values.set(scope.state_mapping)
+    held = keras.StatelessScope(collect_losses=True)
+    held.state_mapping.update(_scope_values.get({}))
+    held.state_mapping.update(zip(map(id, variables), values, strict=True))
+    token = _scope_values.set(held.state_mapping)
     try:
-        with scope:
-            yield scope.state_mapping
+        with held:
+            yield held.state_mapping
     finally:
         _scope_values.reset(token)
 
@@ -127,15 +147,17 @@ def run_step(
         return step(data), tuple(_read(group) for group in groups)
 
 
-def _compiled(model: keras.Model, function: Callable, donate: tuple = ()) -> Callable:
+def _compiled(
+    model: keras.Model, function: Callable, spreads: bool, donate: tuple = ()
+) -> Callable:
     if model.run_eagerly or not model.jit_compile:
         return function
-    return jax_xla.jit(function, donate)
+    return jax_xla.jit(on_all_devices(function) if spreads else function, donate)
 
 
 def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
     """Replaces Keras's function, which cannot be given compiler options."""
-    step = _compiled(model, model.train_step, donate=(0,))
+    step = _compiled(model, model.train_step, spreads=True, donate=(0,))
 
     def train_function(state: tuple, batches: Iterator) -> tuple[dict, tuple]:
         # Read first: an error in the data must not strand a state that was donated.
@@ -149,14 +171,41 @@ def make_train_function(model: keras.Model, keras_function: Callable) -> Callabl
     return train_function
 
 
+def _inference(model: keras.Model, step: Callable, donate: tuple = ()) -> Callable:
+    def on_batch(state: tuple, batch: Nested) -> tuple:
+        return spread(lambda rows: step(state, rows), batch)
+
+    # Each process works alone, as it may have been given other rows than the rest.
+    return _compiled(model, on_batch, jax.process_count() == 1, donate)
+
+
+def make_test_function(model: keras.Model, keras_function: Callable) -> Callable:
+    if model.steps_per_execution > 1:
+        return keras_function
+    step = _inference(model, model.test_step, donate=(0,))
+    return lambda state, batches: step(state, next(batches))
+
+
+def make_predict_function(model: keras.Model, keras_function: Callable) -> Callable:
+    if model.steps_per_execution > 1:
+        return keras_function
+    step = _inference(model, model.predict_step)
+
+    def predict_function(state: tuple, batches: Iterator) -> tuple:
+        outputs, non_trainable = step(state, next(batches))
+        return outputs, (state[0], non_trainable)
+
+    return predict_function
+
+
 def make_function(
-    model: keras.Model, function: Callable, variables: Variables
+    model: keras.Model, function: Callable, variables: Variables, spreads: bool = False
 ) -> Callable:
     def pure(values: list[Tensor], arguments: tuple) -> tuple[Any, list[Tensor]]:
         with _holding(variables, values):
             return function(*arguments), _read(variables)
 
-    run = _compiled(model, pure)
+    run = _compiled(model, pure, spreads)
 
     def stateful(*arguments: Nested) -> Any:
         result, values = run(_read(variables), arguments)
@@ -166,8 +215,8 @@ def make_function(
     return stateful
 
 
-def framework_random_state(
-    seed: keras.random.SeedGenerator | None,
+def random_state(
+    seed: keras.random.SeedGenerator | None, of_rows: Variables
 ) -> contextlib.nullcontext:
     return contextlib.nullcontext()
 
@@ -179,7 +228,3 @@ def compiles_exactly(forward: Callable, inputs: Nested) -> bool:
 def device_name() -> str:
     device = jax.local_devices()[0]
     return "CPU" if device.platform == "cpu" else f"{device} ({device.device_kind})"
-
-
-def is_distributed() -> bool:
-    return jax.process_count() > 1

@@ -1,15 +1,33 @@
 """The TensorFlow back end."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
 
 from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends import tensorflow_devices as replicas
+from keras_sfrl.backends.devices import exchange, keras_own, process, whole_batches
+from keras_sfrl.backends.tensorflow_devices import (
+    devices,
+    gather,
+    random_state,
+    scope,
+    spread,
+)
 from keras_sfrl.backends.tensorflow_xla import compiles_exactly, exact_max_pooling
 
-__all__ = ["compiles_exactly"]
+__all__ = [
+    "compiles_exactly",
+    "devices",
+    "exchange",
+    "gather",
+    "process",
+    "random_state",
+    "scope",
+    "spread",
+    "whole_batches",
+]
 
 Variables = Sequence[keras.Variable]
 _ZERO = tf.UnconnectedGradients.ZERO
@@ -28,7 +46,8 @@ class Derivatives:
             self._tape.watch(self._sources)
             self.outputs = function()
         if direction:
-            self.tangent = self._push_forward(list(direction))
+            own = self._push_forward(list(direction))
+            (self.tangent,) = replicas.mean_of_replicas([own])
 
     def _gradients(self, outputs: Nested, count: int, cotangents: Nested) -> list:
         sources = self._sources[:count]
@@ -37,7 +56,8 @@ class Derivatives:
         return [tf.convert_to_tensor(gradient) for gradient in gradients]
 
     def pull_back(self, *cotangents: Tensor) -> list[Tensor]:
-        return self._gradients(self.outputs, len(self._sources), cotangents)
+        own = self._gradients(self.outputs, len(self._sources), cotangents)
+        return replicas.mean_of_replicas(own)
 
     def _push_forward(self, direction: list[Tensor]) -> Tensor:
         # The backward pass is linear in its cotangent, so its own backward pass is
@@ -83,12 +103,14 @@ class Derivatives:
 
 class Snapshot:
     def __init__(self, variables: Variables) -> None:
-        self._values = {id(v): v.value.read_value() for v in variables}
+        self._values = {id(v): replicas.own_copy(v).read_value() for v in variables}
 
     def restore_if(self, condition: Tensor, variables: Variables) -> None:
+        copies = {id(variable): replicas.own_copy(variable) for variable in variables}
+
         def restore() -> None:
-            for variable in variables:
-                variable.value.assign(self._values[id(variable)])
+            for key, copy in copies.items():
+                copy.assign(self._values[key])
 
         tf.cond(tf.convert_to_tensor(condition), restore, lambda: None)
 
@@ -101,7 +123,7 @@ def all_finite(variables: Variables) -> Tensor:
 def apply_gradients(
     optimizer: keras.Optimizer, gradients: list[Tensor], weights: Variables
 ) -> None:
-    optimizer.apply(gradients, weights)
+    optimizer.apply(replicas.counted_once(gradients), weights)
 
 
 def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
@@ -109,30 +131,26 @@ def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
 
 
 def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
+    if replicas.is_mirrored(model):
+        keras_function = replicas.with_shared_statistics(model, keras_function)
     if model.steps_per_execution > 1:
         return keras_function
     # Keras 3.15 reads inside the graph, which runs part of a step as a stream ends.
     return lambda batches: keras_function(iter([next(batches)]))
 
 
+make_test_function = make_predict_function = keras_own
+
+
 def make_function(
-    model: keras.Model, function: Callable, variables: Variables
+    model: keras.Model, function: Callable, variables: Variables, spreads: bool = False
 ) -> Callable:
+    function = replicas.on_all_devices(model, function, spreads)
     if not model.run_eagerly:
         function = tf.function(function, jit_compile=model.jit_compile, autograph=False)
     return lambda *arrays: function(*tf.nest.map_structure(tf.constant, arrays))
 
 
-def framework_random_state(
-    seed: keras.random.SeedGenerator | None,
-) -> contextlib.nullcontext:
-    return contextlib.nullcontext()
-
-
 def device_name() -> str:
     gpus = tf.config.list_logical_devices("GPU")
     return gpus[0].name.removeprefix("/device:") if gpus else "CPU"
-
-
-def is_distributed() -> bool:
-    return tf.distribute.get_strategy().num_replicas_in_sync > 1

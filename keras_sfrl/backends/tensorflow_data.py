@@ -5,16 +5,17 @@ step's tensors then cost thousands of page faults, a fifth of a small step's tim
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
 from keras import tree
 
 from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends.tensorflow_devices import WholeBatches
 
 
-def dataset_of(batches: Callable[[], Iterator], spec: Nested) -> tf.data.Dataset:
+def dataset_of(batches: Callable[[], Iterator], spec: Nested) -> Iterable:
     """Each pass over the dataset calls `batches` anew."""
     specs = tree.flatten(spec)
     # By number, because one pass may still be prefetching when the next starts.
@@ -41,7 +42,7 @@ def dataset_of(batches: Callable[[], Iterator], spec: Nested) -> tf.data.Dataset
     options.experimental_warm_start = False
     # Or the maps would run in parallel, and call one generator from several threads.
     options.experimental_optimization.map_parallelization = False
-    return (
+    return WholeBatches(
         tf.data.Dataset.range(1)
         .map(lambda _: tf.numpy_function(start, [], "int64"))
         .flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat())

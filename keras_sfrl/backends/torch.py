@@ -9,6 +9,20 @@ from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends.devices import (
+    Devices,
+    exchange,
+    gather,
+    keras_own,
+    process,
+    require_no_keras_distribution,
+    scope,
+    spread,
+    unsupported,
+    whole_batches,
+)
+
+__all__ = ["exchange", "gather", "process", "scope", "spread", "whole_batches"]
 
 Variables = Sequence[keras.Variable]
 
@@ -93,12 +107,11 @@ def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
     return step(data)
 
 
-def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
-    return keras_function
+make_train_function = make_test_function = make_predict_function = keras_own
 
 
 def make_function(
-    model: keras.Model, function: Callable, variables: Variables
+    model: keras.Model, function: Callable, variables: Variables, spreads: bool = False
 ) -> Callable:
     @torch.no_grad()
     def on_tensors(*arrays: Nested) -> Nested:
@@ -108,7 +121,9 @@ def make_function(
 
 
 @contextlib.contextmanager
-def framework_random_state(seed: keras.random.SeedGenerator | None) -> Iterator[None]:
+def random_state(
+    seed: keras.random.SeedGenerator | None, of_rows: Variables
+) -> Iterator[None]:
     # Dropout with no seed of its own draws from PyTorch's global generator.
     on_gpu = torch.cuda.is_available()
     with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else []):
@@ -128,5 +143,8 @@ def device_name() -> str:
     return str(keras.ops.zeros(()).device).upper()
 
 
-def is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+def devices(model: keras.Model) -> Devices:
+    require_no_keras_distribution()
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        raise unsupported("`torch.distributed`")
+    return Devices()

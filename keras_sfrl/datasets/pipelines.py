@@ -12,8 +12,10 @@ import tensorflow as tf
 from keras_sfrl._types import Tensor
 from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.result import Audit
+from keras_sfrl.backends import backend
 from keras_sfrl.datasets.roles import Roles
 from keras_sfrl.model import arguments
+from keras_sfrl.model.shards import trimmed
 from keras_sfrl.model.training_data import auto_labeled_rows
 from keras_sfrl.serving.images import resized
 
@@ -25,7 +27,8 @@ class ImageData:
     """Batches of uint8 images. No pipeline holds a group.
 
     Attributes:
-        unlabeled: images alone, reshuffled for each epoch.
+        unlabeled: images alone, reshuffled for each epoch. Of several JAX processes,
+            each reads only its part of every batch.
         labeled: `(images, class indexes)`.
         audit: the same, of images that are in neither of those, in a fixed order.
         audit_labels: the class index of each of them.
@@ -91,6 +94,14 @@ def checked_size(image_size: ImageSize) -> tuple[int, int]:
     return height, width
 
 
+def _own_shard(items: tf.data.Dataset, process: int, processes: int) -> tf.data.Dataset:
+    """Marked as such, so that `fit` takes all of it."""
+    options = tf.data.Options()
+    policy = tf.data.experimental.AutoShardPolicy.OFF
+    options.experimental_distribute.auto_shard_policy = policy
+    return items.shard(processes, process).with_options(options)
+
+
 def make_pipelines(
     records: Records,
     labels: pd.Categorical,
@@ -118,16 +129,19 @@ def make_pipelines(
             num_parallel_calls=tf.data.AUTOTUNE,
         )
 
+    process, processes = backend.process()
+    rows = trimmed(min(batch_size, int(roles.unlabeled.sum())), processes, "unlabeled")
     unlabeled = chosen(roles.unlabeled).shuffle(records.shuffle_buffer, seed)
+    if processes > 1:
+        unlabeled = _own_shard(unlabeled, process, processes)
     unlabeled = decoded(unlabeled).map(lambda image, y: image)
-    # Whole batches, as a shorter last one would be compiled anew.
-    rows = min(batch_size, int(roles.unlabeled.sum()))
     # Shuffled, as files come class by class and `validation_split` takes the last.
     labeled = decoded(chosen(roles.labeled)).shuffle(
         int(roles.labeled.sum()), seed, reshuffle_each_iteration=False
     )
     return ImageData(
-        unlabeled.batch(rows, drop_remainder=True).prefetch(2),
+        # Whole batches, as a shorter last one would be compiled anew.
+        unlabeled.batch(rows // processes, drop_remainder=True).prefetch(2),
         labeled.batch(auto_labeled_rows(rows)).prefetch(2),
         decoded(chosen(roles.audit)).batch(batch_size).prefetch(2),
         classes[roles.audit],

@@ -26,7 +26,7 @@ def top_k_gradient(
     hardest = tree.map_structure(lambda part: ops.take(part, rows, axis=0), labeled)
 
     def loss() -> tuple[Tensor]:
-        return (ops.mean(hardest.losses(networks.logits(hardest.x))),)
+        return (ops.mean(hardest.losses(backend.spread(networks.logits, hardest.x))),)
 
     weights = networks.encoder.trainable_weights
     return backend.Derivatives(loss, weights).pull_back(scale)

@@ -7,6 +7,7 @@ import keras
 from keras import ops, tree
 
 from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.backends import backend
 from keras_sfrl.method.losses import cross_entropies, unit_vectors
 
 
@@ -29,6 +30,10 @@ class Networks:
     head: keras.Layer
 
     @property
+    def contrastive_layers(self) -> list[keras.Layer]:
+        return [x for x in (self.encoder, self.projector) if x is not None]
+
+    @property
     def contrastive_weights(self) -> list[keras.Variable]:
         """What the contrastive loss trains: the encoder first, then the projector."""
         return [*self.encoder.trainable_weights, *self.projector_weights]
@@ -40,8 +45,12 @@ class Networks:
     @property
     def statistics(self) -> list[keras.Variable]:
         """The weights that a forward pass may move, as batch normalization does."""
-        layers = (self.augmenter, self.encoder, self.projector)
-        return [w for layer in layers if layer is not None for w in _statistics(layer)]
+        layers = (self.augmenter, *self.contrastive_layers)
+        return [weight for layer in layers for weight in _statistics(layer)]
+
+    @property
+    def dropout_states(self) -> list[keras.Variable]:
+        return [s for layer in self.contrastive_layers for s in random_states(layer)]
 
     def two_views(self, examples: Nested) -> Nested:
         """2n views of n examples. Views i and i + n are a pair."""
@@ -59,18 +68,26 @@ class Networks:
 
     def embed_views(self, views: Nested) -> tuple[Tensor, Tensor]:
         """The unit vectors that the contrastive loss compares, and the penalty."""
-        embeddings = self.encoder(views, training=True)
-        penalty = self.penalty(self.encoder)
-        if self.projector is not None:
-            embeddings = self.projector(embeddings, training=True)
-            penalty += self.penalty(self.projector)
-        return unit_vectors(ops.cast(embeddings, self.head.compute_dtype)), penalty
+        layers = self.contrastive_layers
+
+        def embed(vectors: Nested) -> Tensor:
+            for layer in layers:
+                vectors = layer(vectors, training=True)
+            return unit_vectors(ops.cast(vectors, self.head.compute_dtype))
+
+        return backend.spread(embed, views), sum(map(self.penalty, layers))
 
     def penalty(self, layer: keras.Layer) -> Tensor:
         """What the layer's regularizers and `add_loss` calls made of its last pass."""
         dtype = self.head.compute_dtype
         terms = (ops.sum(ops.cast(loss, dtype)) for loss in layer.losses)
         return sum(terms, ops.zeros((), dtype))
+
+
+def random_states(layer: keras.Layer) -> list[keras.Variable]:
+    """The state of each `SeedGenerator`, which Keras counts as no weight."""
+    weights = set(map(id, layer.weights))
+    return [variable for variable in layer.variables if id(variable) not in weights]
 
 
 def _statistics(layer: keras.Layer) -> list[keras.Variable]:

@@ -1,4 +1,8 @@
-"""One step of Algorithm 1, and one step of the pre-training before it."""
+"""One step of Algorithm 1, and one step of the pre-training before it.
+
+Batches are whole. Several devices share only the passes through the encoder, so
+negatives, the top k, the direction and the weights are those of one device.
+"""
 
 import dataclasses
 from typing import NamedTuple
@@ -53,7 +57,7 @@ class Algorithm:
 
         # 3. Fine-tune the head on the frozen encoder. (Step 2 waits, because it moves
         # the batch statistics, and steps 3 and 4 must see one and the same encoder.)
-        features = networks.features(labeled.x)
+        features = backend.spread(networks.features, labeled.x)
         for _ in range(self.head_steps):
             self._update_head(features, labeled, k)
 
@@ -97,7 +101,7 @@ class Algorithm:
         before = backend.Snapshot(self.state)
 
         def losses() -> tuple[Tensor, Tensor]:
-            logits = networks.logits(labeled.x, training=True)
+            logits = backend.spread(lambda x: networks.logits(x, True), labeled.x)
             loss = top_k_loss(labeled.losses(logits), k)
             return loss, networks.penalty(networks.encoder)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from keras_sfrl.model.keras_internals import layers_without_jit
+from keras_sfrl.backends.keras_internals import layers_without_jit
 
 
 def refuse(name: str, rule: str, value: Any) -> ValueError:

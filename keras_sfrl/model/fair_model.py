@@ -2,8 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, NoReturn, Self
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
 import keras
 import numpy as np
@@ -12,26 +12,25 @@ from keras import ops, tree
 from keras_sfrl import encoders
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
+from keras_sfrl.backends.keras_internals import mark_as_called
 from keras_sfrl.method.alignment import PASSES
-from keras_sfrl.method.networks import Labeled, Networks
-from keras_sfrl.method.step import Algorithm
-from keras_sfrl.model import arguments, building, pixels, sources
+from keras_sfrl.method.networks import Networks
+from keras_sfrl.model import arguments, building, pixels
 from keras_sfrl.model.exporting import Exports, Parts
 from keras_sfrl.model.inspection import Inspector
-from keras_sfrl.model.keras_internals import KeepsWeights, mark_as_called
-from keras_sfrl.model.labeled import check_label_shape
 from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
 from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
 from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
 from keras_sfrl.model.run import Run
 from keras_sfrl.model.saving import SETTINGS, Saves
-from keras_sfrl.model.training_data import TrainingData, unpack
+from keras_sfrl.model.steps import Steps
+from keras_sfrl.model.training_data import TrainingData
 
 Auto = Literal["auto"]
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class FairContrastiveModel(KeepsWeights, Saves, Exports):
+class FairContrastiveModel(Steps, Saves, Exports):
     """A classifier trained to serve its worst-off group, without knowing the groups.
 
     The encoder learns from unlabeled examples by contrast. Each view is weighted by
@@ -58,8 +57,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
             gradient. The rest is the weighted contrastive loss's.
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
     """
-
-    train_function: Callable | None
 
     def __init__(
         self,
@@ -112,8 +109,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
         self._inspector = Inspector(self)
         self._input_dtypes: tuple[str, ...] = ()
         self._jit_request: bool | str = "auto"
-        self._compiles_exactly = False
-        self._traced_constants: tuple = ()
 
     @classmethod
     def paper(
@@ -156,7 +151,8 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
         return Networks(self.encoder, self.augmenter, self.projector, self.head)
 
     def build(self, input_shape: Nested) -> None:
-        building.build_networks(self.networks, input_shape, self._input_dtypes)
+        with backend.scope(self):
+            building.build_networks(self.networks, input_shape, self._input_dtypes)
 
     def _build_for(self, shapes: Nested, dtypes: Iterable[str]) -> None:
         self._input_dtypes = tuple(dtypes)
@@ -316,6 +312,7 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
             self,
             unlabeled,
             labeled,
+            backend.devices(self),
             batch_size=batch_size,
             labeled_batch_size=labeled_batch_size,
             steps_per_epoch=steps_per_epoch,
@@ -327,60 +324,17 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
             validation_batch_size=validation_batch_size,
         )
         run = Run(self, data, pretrain_epochs, verbose)
-        run.prepare_model()
-        if isinstance(callbacks, keras.callbacks.CallbackList):
-            callbacks = callbacks.callbacks
-        with data.own_errors():
+        with backend.scope(self), data.own_errors():
+            run.prepare_model()
             return super().fit(
                 data.adapter,
                 epochs=epochs,
                 verbose=verbose,
-                callbacks=[*tree.flatten(callbacks or []), run],
+                callbacks=run.after(callbacks),
                 initial_epoch=initial_epoch,
                 validation_freq=validation_freq,
                 **data.validation_arguments,
             )
-
-    def train_step(self, *state_and_data: Any) -> Any:
-        def step(data: tuple) -> dict[str, Tensor]:
-            unlabeled, labeled = unpack(data)
-            k = self.top_k_rows(labeled.y.shape[0])
-            with backend.framework_random_state(self.seed_generator):
-                report = self.algorithm().step(unlabeled, labeled, k)
-            logs = self._training_logs.record(labeled, report)
-            return self._with_compiled_metrics(logs, labeled, report.logits)
-
-        return backend.run_step(self, step, *state_and_data)
-
-    def test_step(self, *state_and_data: Any) -> Any:
-        def step(data: tuple) -> dict[str, Tensor]:
-            x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-            if y is None:
-                raise ValueError("Evaluation needs labels: pass `(x, y)` batches.")
-            check_label_shape(tuple(y.shape), self.num_classes, "y")
-            logits = self.networks.logits(x)
-            weights = ops.ones_like(logits[:, 0]) if weights is None else weights
-            labeled = Labeled(x, y, ops.reshape(ops.cast(weights, logits.dtype), [-1]))
-            before_fit = self.top_k if isinstance(self.top_k, int) else 1.0
-            top_k = self.top_k_share or before_fit
-            logs = self._evaluation_logs.record(labeled, logits, top_k)
-            return self._with_compiled_metrics(logs, labeled, logits)
-
-        return backend.run_step(self, step, *state_and_data)
-
-    def _with_compiled_metrics(
-        self, logs: dict[str, Tensor], labeled: Labeled, logits: Tensor
-    ) -> dict[str, Tensor]:
-        compiled = self.compute_metrics(
-            labeled.x, labeled.y, ops.softmax(logits), labeled.weights
-        )
-        # Callbacks watch "val_loss" by default, so it must be the method's objective.
-        return {**logs, **compiled, "loss": logs["top_k_loss"]}
-
-    def get_metrics_result(self) -> dict[str, Tensor]:
-        """The compiled metrics. Keras's tracker of the loss is unused, and reads 0."""
-        results = super().get_metrics_result()
-        return {name: value for name, value in results.items() if name != "loss"}
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. `loss` is the top-k loss of all rows, at training's share."""
@@ -393,58 +347,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
                 f"numbers from 0 to {self.num_classes - 1}."
             )
         return results
-
-    def make_train_function(self, force: bool = False) -> None:
-        if force or self.train_function is None:
-            super().make_train_function(force=True)
-            self.train_function = backend.make_train_function(self, self.train_function)
-
-    def train_on_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            "A step needs two streams. For one step, use "
-            "`fit(batch, labeled=(x, y), batch_size=len(batch))`."
-        )
-
-    def algorithm(self) -> Algorithm:
-        """The method, bound to this model's networks, optimizers and settings."""
-        encoder, head = self.optimizer.learners()
-        return Algorithm(
-            self.networks,
-            encoder=encoder,
-            head=head,
-            halted=self._training_logs.halted,
-            temperature=self.temperature,
-            head_steps=self.head_steps,
-            weighting=self.weighting,
-            gradients=self.gradients,
-            supervision=self.supervision,
-        )
-
-    def prepare(self, x: Nested) -> None:
-        """Builds the model for inputs like `x`, and checks that it can be trained."""
-        if not self.built:
-            shapes = tree.map_structure(np.shape, x)
-            self._build_for(shapes, (part.dtype.name for part in tree.flatten(x)))
-        if not self.encoder.trainable_weights:
-            raise ValueError(
-                "The encoder has no trainable weight, so every score would be 0. "
-                "Unfreeze some of it, or put a trainable layer on top."
-            )
-        if not self.head.trainable:
-            raise ValueError("The method trains the head at every step: unfreeze it.")
-        if self.jit_compile and not self._compiles_exactly:
-            self._check_compilation(sources.take_rows(x, slice(2)))
-
-    def _check_compilation(self, x: Nested) -> None:
-        self._compiles_exactly = backend.compiles_exactly(self.networks.embed_views, x)
-        if self._compiles_exactly:
-            return
-        if self._jit_request != "auto":
-            raise ValueError(
-                "XLA gives wrong scores for max pooling inside a loop or a nested "
-                'tf.function. Pass jit_compile="auto" or False.'
-            )
-        self.jit_compile = False
 
     # The choice of k
 
@@ -467,15 +369,6 @@ class FairContrastiveModel(KeepsWeights, Saves, Exports):
                 'top_k="auto" has no k before `fit`: fit, or give `top_k`.'
             )
         return max(1, round(self.top_k_share * labeled_rows))
-
-    def retrace_if_changed(self, labeled_rows: int | None = None) -> None:
-        """Compiled steps hold k, the labeled batch size and the settings fixed."""
-        settings = [getattr(self, name) for name in SETTINGS]
-        constants = (labeled_rows, self.top_k_share, *settings)
-        if self.compiled and constants != self._traced_constants:
-            self._traced_constants = constants
-            self.make_train_function(force=True)
-            self.make_test_function(force=True)
 
     # Export
 

@@ -11,11 +11,12 @@ from keras_sfrl.model.exporting import Exports, Parts
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.inspection import embed_with
 from keras_sfrl.model.labeled import read_labeled
+from keras_sfrl.model.portable import Portable
 from keras_sfrl.model.progress import PRETRAINING
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class Classifier(keras.Sequential, Exports):
+class Classifier(keras.Sequential, Portable, Exports):
     """Refuses images that its encoder was not made for."""
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:

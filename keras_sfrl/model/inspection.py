@@ -14,15 +14,15 @@ from keras_sfrl.method.alignment import PASSES, JacobianPass, top_k_gradient
 from keras_sfrl.method.losses import view_weights
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model import arguments, pixels, sources
-from keras_sfrl.model.keras_internals import KeepsWeights
 from keras_sfrl.model.labeled import read_labeled
+from keras_sfrl.model.portable import Portable
 from keras_sfrl.model.training_data import auto_labeled_rows
 
 if TYPE_CHECKING:
     from keras_sfrl.model.fair_model import FairContrastiveModel
 
 
-class _Embedder(KeepsWeights):
+class _Embedder(Portable):
     """Lends Keras's `predict`, with all its kinds of input, to an encoder."""
 
     def __init__(self, encoder: keras.Layer) -> None:
@@ -128,7 +128,7 @@ class Inspector:
         )
         before = backend.Snapshot(model.non_trainable_variables)
         try:
-            with backend.framework_random_state(None):
+            with backend.random_state(None, ()):
                 return tree.map_structure(ops.convert_to_numpy, compiled(*arguments))
         finally:
             before.restore_if(True, model.non_trainable_variables)

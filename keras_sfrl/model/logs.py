@@ -6,10 +6,10 @@ import keras
 from keras import ops
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.backends.keras_internals import MetricsList
 from keras_sfrl.method.losses import class_indices
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.method.step import StepReport
-from keras_sfrl.model.keras_internals import MetricsList
 
 
 def _hits(labels: Tensor, logits: Tensor) -> Tensor:

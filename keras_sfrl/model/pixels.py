@@ -7,8 +7,8 @@ import numpy as np
 from keras import ops
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.backends.keras_internals import is_tf_dataset
 from keras_sfrl.model import arguments, sources
-from keras_sfrl.model.keras_internals import is_tf_dataset
 
 ValueRange = tuple[float, float]
 _SAMPLE_ROWS = 256

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -13,6 +12,7 @@ from keras_sfrl.backends import backend
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.method.step import Algorithm
 from keras_sfrl.model.labeled import classes_of, endless_batches
+from keras_sfrl.model.shards import trimmed
 from keras_sfrl.model.sources import take_rows
 
 HOLD_OUT_EVERY = 5
@@ -75,24 +75,25 @@ class Pretrainer:
         *,
         share: float = 1.0,
     ) -> None:
-        self._share = share
+        self._share, self._devices = share, backend.devices(model).count
         self._weights = model.weights
         self._optimizer_state = model.optimizer.variables
         self._projector_weights = algorithm.networks.projector_weights
-        self._batch_size = min(batch_size, MAX_BATCH_SIZE)
+        self._batch_size = max(min(batch_size, MAX_BATCH_SIZE), self._devices)
+        networks = algorithm.networks
 
         def step(labeled: Labeled) -> float:
-            with backend.framework_random_state(model.seed_generator):
+            with backend.random_state(model.seed_generator, networks.dropout_states):
                 return algorithm.pretraining_step(labeled, self._k(labeled.y.shape[0]))
 
         def judge(labeled: Labeled) -> tuple:
-            features = algorithm.networks.features(labeled.x)
-            logits = algorithm.networks.head(features)
+            features = backend.spread(networks.features, labeled.x)
+            logits = networks.head(features)
             return features, logits, labeled.losses(logits)
 
         state = [*model.variables, *self._optimizer_state, algorithm.halted]
-        self._step: Callable = backend.make_function(model, step, state)
-        self._judge: Callable = backend.make_function(model, judge, model.variables)
+        self._step = backend.make_function(model, step, state, spreads=True)
+        self._judge = backend.make_function(model, judge, model.variables, spreads=True)
 
     def _k(self, rows: int) -> int:
         return max(1, round(self._share * rows))
@@ -135,8 +136,9 @@ class Pretrainer:
         verbose: int,
     ) -> None:
         """With `stop_on`, stops early and keeps the weights that did best on it."""
-        batches = endless_batches(labeled, min(len(labeled.y), self._batch_size), rng)
-        steps = math.ceil(len(labeled.y) / self._batch_size)
+        size = trimmed(min(len(labeled.y), self._batch_size), self._devices, "labeled")
+        batches = endless_batches(labeled, size, rng)
+        steps = math.ceil(len(labeled.y) / size)
         if stop_on is not None:
             steps = min(steps, MOST_STEPS_UNSEEN)
             stride = math.ceil(len(stop_on.y) / MOST_ROWS_TO_STOP_ON)

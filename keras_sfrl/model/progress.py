@@ -7,6 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_sfrl.method.networks import random_states
+
 # Each use of the model's seed draws from a stream of its own.
 INITIAL_WEIGHTS, LAYER_SEEDS, PRETRAINING, UNLABELED_ORDER, LABELED_ORDER = range(5)
 
@@ -32,13 +34,13 @@ class Progress:
     def reseed(self, model: keras.Model) -> None:
         """Derives the draws of every random layer from the model's seed."""
         rng = self.rng(LAYER_SEEDS)
-        for state in _random_states(model):
+        for state in random_states(model):
             state.assign(np.array([rng.integers(2**30), 0], state.dtype))
 
     def save(self, model: keras.Model, store: Any) -> None:
         for name, value in dataclasses.asdict(self).items():
             store[name] = np.array(value)
-        states = [ops.convert_to_numpy(state) for state in _random_states(model)]
+        states = [ops.convert_to_numpy(state) for state in random_states(model)]
         store["random_states"] = np.array(states, "int64")
 
     def load(self, model: keras.Model, store: Any) -> None:
@@ -46,11 +48,5 @@ class Progress:
             setattr(self, field.name, np.array(store[field.name]).item())
         # Weights may come from a model with other random layers, as Keras allows.
         saved = np.array(store["random_states"])
-        for state, value in zip(_random_states(model), saved, strict=False):
+        for state, value in zip(random_states(model), saved, strict=False):
             state.assign(value.astype(state.dtype))
-
-
-def _random_states(model: keras.Model) -> list[keras.Variable]:
-    """The state of each `SeedGenerator`, which Keras counts as no weight."""
-    weights = set(map(id, model.weights))
-    return [variable for variable in model.variables if id(variable) not in weights]

@@ -1,12 +1,12 @@
 """One call of `fit`, as a callback: it pre-trains, fixes k, and watches for NaN."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import keras
 
 from keras_sfrl.backends import backend
-from keras_sfrl.model import arguments, building, pretraining, sources
+from keras_sfrl.model import arguments, building, pretraining, shards, sources
 from keras_sfrl.model.progress import PRETRAINING
 from keras_sfrl.model.training_data import TrainingData
 
@@ -32,13 +32,15 @@ class Run(keras.callbacks.Callback):
         self._pretrain_epochs = arguments.whole_number(
             "pretrain_epochs", pretrain_epochs, least=0, or_else=["auto"]
         )
-        if keras.distribution.distribution() is not None or backend.is_distributed():
-            raise NotImplementedError(
-                "Training runs on one device. Spread over several, it would take "
-                "negatives, top k and weights per device, which is another method."
-            )
         if isinstance(model.top_k, int):
             model.top_k_rows(data.labeled_batch_size)  # Raises now, if it is too large.
+
+    def after(self, callbacks: Any) -> list[keras.callbacks.Callback]:
+        """The user's callbacks that this process should run, and then itself."""
+        if isinstance(callbacks, keras.callbacks.CallbackList):
+            callbacks = callbacks.callbacks
+        callbacks = keras.tree.flatten(callbacks or [])
+        return [*shards.own_callbacks(callbacks, self._data.devices), self]
 
     def prepare_model(self) -> None:
         """Builds all state before Keras starts, which cannot read a step's data."""
@@ -52,7 +54,17 @@ class Run(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict | None = None) -> None:
         model, size = self._fair_model, self._data.labeled_batch_size
-        self._say(f"Training on {backend.device_name()} ({keras.backend.backend()})")
+        devices, where = self._data.devices, backend.device_name()
+        if devices.count > 1:
+            where = f"{devices.count} devices, the first {where}"
+        self._say(f"Training on {where} ({keras.backend.backend()})")
+        shards.require_alike(
+            devices,
+            "Call `keras.utils.set_random_seed` with one seed in each, before you make "
+            "the encoder.",
+            weights=model.weights,
+            seed_or_progress=model.progress,
+        )
         if not model.progress.pretrained:
             model.progress.reseed(model)
             self._pretrain()

@@ -9,7 +9,8 @@ import numpy as np
 from keras import tree
 
 from keras_sfrl._types import Nested
-from keras_sfrl.model.keras_internals import get_data_adapter, is_tf_dataset
+from keras_sfrl.backends import backend
+from keras_sfrl.backends.keras_internals import get_data_adapter, is_tf_dataset
 
 
 def is_stream(source: Any) -> bool:
@@ -104,7 +105,8 @@ class Stream:
         self._adapter = None
         if not isinstance(source, Iterator):
             try:
-                self._adapter = get_data_adapter(source, shuffle=shuffle)
+                with backend.whole_batches():
+                    self._adapter = get_data_adapter(source, shuffle=shuffle)
             except ValueError as error:
                 raise ValueError(
                     f"`{name}` must be arrays, a tf.data.Dataset, a PyDataset or a "

@@ -9,9 +9,10 @@ import keras
 from keras import tree
 
 from keras_sfrl._types import Nested
+from keras_sfrl.backends.devices import Devices
+from keras_sfrl.backends.keras_internals import EpochAdapter
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import arguments, pixels, sources
-from keras_sfrl.model.keras_internals import EpochAdapter
+from keras_sfrl.model import arguments, pixels, shards, sources
 from keras_sfrl.model.labeled import (
     endless_batches,
     read_labeled,
@@ -56,6 +57,7 @@ class TrainingData:
         model: "FairContrastiveModel",
         unlabeled: Any,
         labeled: Any,
+        devices: Devices,
         *,
         batch_size: int | None,
         labeled_batch_size: int | str,
@@ -76,6 +78,7 @@ class TrainingData:
         )
         arguments.one_of("shuffle", shuffle, (None, True, False))
         self._model, self._shuffle = model, shuffle is not False
+        self.devices = devices
 
         pairs = (
             pair
@@ -99,23 +102,33 @@ class TrainingData:
         require_two_classes(self.labeled)
 
         self._unlabeled = read_unlabeled(
-            unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle
+            unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle, devices
         )
         self._check_value_range()
-        if sources.row_count(self._unlabeled.first_batch) == 1:
+        rows = sources.row_count(self._unlabeled.first_batch) * devices.processes
+        if rows == 1:
             warnings.warn(
                 "A batch of `unlabeled` has one row, so it has no negatives and its "
                 "step moves nothing. Use batches of two rows or more.",
                 stacklevel=3,
             )
-        self.labeled_batch_size = min(
-            len(self.labeled.y), self._labeled_rows(labeled_batch_size, streamed_size)
+        wanted = self._labeled_rows(labeled_batch_size, streamed_size, rows)
+        self.labeled_batch_size = shards.trimmed(
+            min(len(self.labeled.y), wanted), devices.count, "labeled"
         )
         self.adapter = EpochAdapter(
             self._epoch, self._unlabeled.steps_per_epoch, self._batch_spec()
         )
         self.validation_arguments = self._validation(
             validation_data, validation_steps, validation_batch_size, batch_size
+        )
+        validation = self.validation_arguments.get("validation_data")
+        shards.require_alike(
+            devices,
+            "Only `unlabeled` may be sharded: give each all the rest, in one order.",
+            labeled_rows=self.labeled,
+            validation_rows=validation if isinstance(validation, tuple) else None,
+            batches=(rows, self.labeled_batch_size, self._unlabeled.steps_per_epoch),
         )
 
     def _check_value_range(self) -> None:
@@ -125,14 +138,16 @@ class TrainingData:
             for layer in self._model.encoder, self._model.augmenter:
                 pixels.require_expected_images(layer, images, name)
 
-    def _labeled_rows(self, requested: int | str, streamed_size: int | None) -> int:
+    def _labeled_rows(
+        self, requested: int | str, streamed_size: int | None, unlabeled_rows: int
+    ) -> int:
         if isinstance(requested, str):
             if streamed_size is not None:
                 return streamed_size
             # A number of rows means little against a batch that the user never chose.
             if self._model.whole_labeled_set or isinstance(self._model.top_k, int):
                 return len(self.labeled.y)
-            return auto_labeled_rows(sources.row_count(self._unlabeled.first_batch))
+            return auto_labeled_rows(unlabeled_rows)
         if streamed_size is not None:
             raise sources.makes_own_batches("labeled", "labeled_batch_size", requested)
         return int(requested)
@@ -168,7 +183,7 @@ class TrainingData:
 
         return pack(
             spec(self._unlabeled.first_batch, self._unlabeled.fixed_batch_size),
-            spec(self.labeled, self.labeled_batch_size),
+            spec(self.labeled, self.labeled_batch_size // self.devices.processes),
         )
 
     def _epoch(self) -> Iterator[tuple]:
@@ -180,15 +195,16 @@ class TrainingData:
         rng = progress.rng(LABELED_ORDER, number) if self._shuffle else None
         labeled = endless_batches(self.labeled, self.labeled_batch_size, rng)
         for batch in unlabeled:
-            yield pack(batch, next(labeled))
+            yield pack(batch, shards.own_part(next(labeled), self.devices))
 
     @contextlib.contextmanager
     def own_errors(self) -> Iterator[None]:
         """Reports trouble with the streams in our words, rather than the trainer's."""
         try:
             with warnings.catch_warnings():
-                if self.adapter.num_batches is None:
-                    # Keras 3.15 warns at the normal end of a stream of unknown length.
+                if self.adapter.num_batches is None or self.devices.count > 1:
+                    # Keras 3.15 warns at the normal end of a stream of unknown length,
+                    # and any Keras if a last batch was too short to share.
                     warnings.filterwarnings("ignore", "Your input ran out of data")
                 yield
         except Exception:

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_sfrl._types import Tensor
-from keras_sfrl.model.keras_internals import layers_of
+from keras_sfrl.backends.keras_internals import layers_of
 from keras_sfrl.serving import input_names
 from keras_sfrl.serving.servable import Servable, Signature
 

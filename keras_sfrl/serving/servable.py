@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
-from keras_sfrl.model.keras_internals import layers_of
+from keras_sfrl.backends.keras_internals import layers_of
 
 DEFAULT_SIGNATURE = "serving_default"
 SAMPLE_ROWS = 12

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 import keras
 
-from keras_sfrl.model.keras_internals import layers_of
+from keras_sfrl.backends.keras_internals import layers_of
 from keras_sfrl.serving.saved_model import ExportError, write_checked
 from keras_sfrl.serving.servable import Servable
 

@@ -12,8 +12,9 @@ import numpy as np
 from keras import ops
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.backends.keras_internals import mark_as_called
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.model.keras_internals import mark_as_called
+from keras_sfrl.model.portable import Portable
 from keras_sfrl.model.saving import FORMAT_VERSION, require_known_format
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.schema import Column
@@ -27,7 +28,7 @@ class Outputs(NamedTuple):
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class TableModel(keras.Model):
+class TableModel(Portable):
     """Takes the output of `to_matrix`, and gives calibrated logits and the features.
 
     Args:

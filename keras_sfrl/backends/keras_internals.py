@@ -17,20 +17,32 @@ from keras_sfrl._types import Nested
 __all__ = ["MetricsList", "get_data_adapter", "is_tf_dataset"]
 
 
-class KeepsWeights(keras.Model):
-    """A model that still has its weights if the first step of an epoch raises.
-
-    On JAX, Keras empties all variables until the step returns their new values.
-    That saves no memory, since the step reuses their buffers.
-    """
+class RepairedTrainer(keras.Model):
+    """A model without two habits of Keras's trainers."""
 
     def _purge_model_variables(self, **groups: bool) -> None:
-        pass
+        """On JAX, a step that raised would leave all variables empty.
+
+        Emptying them saves no memory, since the step reuses their buffers.
+        """
+
+    def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        """Under a TensorFlow strategy, it would use up a stream's first batch.
+
+        It would also average that batch's shards, and fail if they differ in size.
+        """
+        if not self.built or keras.backend.backend() != "tensorflow":
+            super()._maybe_symbolic_build(*args, **kwargs)
 
 
 def mark_as_called(model: keras.Model) -> None:
     """Keras exports only a model that was called, and `fit` calls just its layers."""
     model._called = True
+
+
+def start_at(model: keras.Model, epoch: int | None) -> None:
+    """Lets a callback's `on_train_begin` set the `initial_epoch` of `fit`."""
+    model._initial_epoch = epoch
 
 
 def layers_of(layer: keras.Layer) -> list[keras.Layer]:

@@ -1,0 +1,57 @@
+"""Keras's calls, made to do the same on one device, on several, and in any process."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+from keras_sfrl.backends import backend
+from keras_sfrl.backends.keras_internals import RepairedTrainer
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    """Keras makes variables as it saves, and JAX would wait for every process."""
+    distribution = keras.distribution.distribution()
+    keras.distribution.set_distribution(None)
+    try:
+        yield
+    finally:
+        keras.distribution.set_distribution(distribution)
+
+
+class Portable(RepairedTrainer):
+    predict_function: Callable | None
+    test_function: Callable | None
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        with backend.whole_batches():
+            return super().predict(*args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        with backend.whole_batches():
+            return super().predict_on_batch(x)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        with backend.whole_batches():
+            return super().evaluate(*args, **kwargs)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        with _alone():
+            super().save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        with _alone():
+            super().save_weights(*args, **kwargs)
+
+    def make_predict_function(self, force: bool = False) -> None:
+        if force or self.predict_function is None:
+            super().make_predict_function(force=True)
+            own = backend.make_predict_function(self, self.predict_function)
+            self.predict_function = own
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:
+            super().make_test_function(force=True)
+            self.test_function = backend.make_test_function(self, self.test_function)

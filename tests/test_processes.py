@@ -1,0 +1,90 @@
+"""Two JAX processes of two devices each, against one process of one device."""
+
+import socket
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from helpers import HELD_OUT, ROOT, assert_same, only_on
+from PIL import Image
+
+pytestmark = only_on("jax")
+
+
+def start(job, folder, count):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    command = [sys.executable, ROOT / "tests" / "worker.py", job, folder, str(port)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return [
+        subprocess.Popen([*command, str(index), str(count)], **pipes)
+        for index in range(count)
+    ]
+
+
+def run(job, folder, count):
+    """What each process printed."""
+    workers = start(job, folder, count)
+    try:
+        outputs = [worker.communicate(timeout=180) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert [worker.returncode for worker in workers] == [0] * count, outputs
+    return [printed for printed, _ in outputs]
+
+
+def kept(folder, name, index=0):
+    with np.load(folder / f"{name}-{index}.npz") as arrays:
+        return list(arrays.values())
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folders = [tmp_path_factory.mktemp(name) for name in ("one", "two")]
+    images = np.random.default_rng(0).integers(256, size=(24, 8, 8, 3), dtype="uint8")
+    for count, folder in enumerate(folders, 1):
+        for number, image in enumerate(images):
+            path = folder / "images" / "ab"[number % 2] / f"{number}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(path)
+        run("train,own_shards,folder_of_images", folder, count)
+    return folders
+
+
+def test_two_processes_compute_what_one_does(runs):
+    one, two = runs
+
+    for name in "run", "shards", "folder":
+        assert_same(kept(two, name), kept(one, name), 1e-4)
+        assert_same(kept(two, name, 1), kept(two, name))
+    loaded = keras.saving.load_model(two / "model.keras")
+    assert_same(loaded.predict(HELD_OUT[0][:49]), kept(one, "run")[1], 1e-4)
+    assert len((two / "logs.csv").read_text().splitlines()) == 5
+    (whole,), halves = kept(one, "images"), [kept(two, "images", i)[0] for i in (0, 1)]
+    assert_same(halves, [whole[0::2], whole[1::2]])
+
+
+def test_a_run_resumes_after_a_process_is_killed(runs, tmp_path):
+    survivor, victim = start("die", tmp_path, 2)
+    victim.communicate(timeout=180)
+    survivor.kill()
+    survivor.communicate()
+
+    printed = run("train", tmp_path, 2)
+
+    assert victim.returncode == -9
+    assert all("[2, 3]" in lines for lines in printed)
+    assert [p.name for p in (tmp_path / "backup").iterdir()] == ["run.weights.h5"]
+    assert_same(kept(tmp_path, "run"), kept(runs[1], "run"))
+
+
+def test_processes_that_disagree_all_say_so(tmp_path):
+    for printed in run("mistakes", tmp_path, 2):
+        assert "differ in their labeled rows" in printed
+        assert "differ in their batches" in printed
+        assert "callbacks.Checkpoint" in printed
+        assert "Not all processes see" in printed
+        assert "differ in their weights" in printed
