@@ -24,6 +24,7 @@
   device's rows.
 - `compiles_exactly(forward, inputs)`: whether `jit_compile` keeps the tangents of
   `forward(inputs)` right.
+- `many_models()`: a context for training many models of one kind.
 - `device_name()`.
 
 A training step sees whole batches, however many devices there are:

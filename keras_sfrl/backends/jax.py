@@ -22,11 +22,13 @@ from keras_sfrl.backends.jax_devices import (
     spread,
     whole_batches,
 )
+from keras_sfrl.backends.jax_xla import many_models
 
 __all__ = [
     "devices",
     "exchange",
     "gather",
+    "many_models",
     "process",
     "scope",
     "spread",
@@ -201,15 +203,17 @@ def make_predict_function(model: keras.Model, keras_function: Callable) -> Calla
 def make_function(
     model: keras.Model, function: Callable, variables: Variables, spreads: bool = False
 ) -> Callable:
-    def pure(values: list[Tensor], arguments: tuple) -> tuple[Any, list[Tensor]]:
+    def pure(values: list[Tensor], arguments: tuple) -> tuple[Any, dict[int, Tensor]]:
         with _holding(variables, values):
-            return function(*arguments), _read(variables)
+            result, after = function(*arguments), enumerate(_read(variables))
+        return result, {i: value for i, value in after if value is not values[i]}
 
     run = _compiled(model, pure, spreads)
 
     def stateful(*arguments: Nested) -> Any:
-        result, values = run(_read(variables), arguments)
-        _write(variables, values)
+        result, changed = run(_read(variables), arguments)
+        for index, value in changed.items():
+            variables[index].assign(value)
         return result
 
     return stateful

@@ -1,12 +1,15 @@
-"""`jax.jit`, steered around two faults of XLA on a CPU."""
+"""`jax.jit`, steered around two faults of XLA on a CPU, and its slow compiler."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.compilation_cache import compilation_cache
 
 
 def jit(function: Callable, donate: tuple = ()) -> Callable:
@@ -28,6 +31,28 @@ def jit(function: Callable, donate: tuple = ()) -> Callable:
         return compiled(*arguments)
 
     return call
+
+
+@contextlib.contextmanager
+def many_models() -> Iterator[None]:
+    """Models of one shape share most programs, which JAX reuses only from a folder."""
+    if jax.config.jax_compilation_cache_dir:
+        yield
+        return
+    names = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+    before = [getattr(jax.config, name) for name in names]
+
+    def configure(*values: Any) -> None:
+        for name, value in zip(names, values, strict=True):
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    with tempfile.TemporaryDirectory() as folder:
+        configure(folder, 0.05)
+        try:
+            yield
+        finally:
+            configure(*before)
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """The TensorFlow back end."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
 
 import keras
 import tensorflow as tf
@@ -148,7 +150,23 @@ def make_function(
     function = replicas.on_all_devices(model, function, spreads)
     if not model.run_eagerly:
         function = tf.function(function, jit_compile=model.jit_compile, autograph=False)
-    return lambda *arrays: function(*tf.nest.map_structure(tf.constant, arrays))
+    return lambda *arrays: function(
+        *tf.nest.map_structure(tf.convert_to_tensor, arrays)
+    )
+
+
+@contextlib.contextmanager
+def many_models() -> Iterator[None]:
+    """TensorFlow takes the first traces of many models for retraces of one."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "triggered tf.function retracing" not in record.getMessage()
+
+    tf.get_logger().addFilter(is_news)
+    try:
+        yield
+    finally:
+        tf.get_logger().removeFilter(is_news)
 
 
 def device_name() -> str:

@@ -135,6 +135,9 @@ def random_state(
         yield
 
 
+many_models = contextlib.nullcontext
+
+
 def compiles_exactly(forward: Callable, inputs: Nested) -> bool:
     return True
 

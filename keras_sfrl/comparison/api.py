@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import pandas as pd
 
+from keras_sfrl.backends import backend
 from keras_sfrl.comparison import names
 from keras_sfrl.comparison.result import Comparison
 from keras_sfrl.comparison.splits import Split, overlap
@@ -65,7 +66,10 @@ def compare(
     )
     planned = study.splits(range(seed, seed + splits), labeled)
     # Some test rows always hold a rare category, and every model meets the same ones.
-    with warnings.catch_warnings(action="ignore", category=UnknownCellsWarning):
+    with (
+        warnings.catch_warnings(action="ignore", category=UnknownCellsWarning),
+        backend.many_models(),
+    ):
         records = _run(study, planned, ceilings, verbose)
     allowance = overlap(study.has_audit_table)
     return Comparison(

@@ -7,26 +7,36 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 MISSING_MARKS = ("", "?", "na", "n/a", "#n/a", "nan", "null")
-WHOLE_NUMBER = r"^(-?)0*(\d+)(\.0*)?$", r"\1\2"
-BOOLEANS = {"true": "1", "false": "0"}
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+# In RE2's syntax, which both Arrow and an export use.
+SPACE_RULES = {f"[{_SPACES}]+": " ", "^ | $": ""}
+_FULL_STOP_RULE = {r"([^.])\.$": r"\1"}
+VALUE_RULES = {
+    r"^(-?)0*(\p{Nd}+)(\.0*)?$": r"\1\2",
+    "^true$": "1",
+    "^false$": "0",
+}
 _NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)"
 _ISO_DATE = r"\d{4}[-/]\d\d[-/]\d\d([t ].*)?"
 _EPOCH = pd.Timestamp(0, tz="UTC", unit="s")
 
 
-def keys_of(values: Any, *, classes: bool = False) -> pd.Series:
+def keys_of(values: Any, *, classes: bool = False) -> pa.Array:
     """One spelling for all that mean the same: ` Male` and `male`, `1.0` and `True`.
 
     Among `classes` a final full stop means nothing either: `>50K.` is `>50K`.
     """
-    text = pd.Series(values).astype("str").str.lower()
-    text = text.str.replace(r"\s+", " ", regex=True).str.strip()
-    if classes:
-        text = text.str.replace(r"([^.])\.$", r"\1", regex=True)
-    return text.str.replace(*WHOLE_NUMBER, regex=True).replace(BOOLEANS)
+    # In Arrow itself: pandas adds a millisecond, and takes some patterns to Python.
+    text = pc.utf8_lower(pa.array(pd.Series(values).astype("str")))
+    rules = SPACE_RULES | (_FULL_STOP_RULE if classes else {}) | VALUE_RULES
+    for pattern, rewrite in rules.items():
+        text = pc.replace_substring_regex(text, pattern, rewrite)
+    return text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,15 +67,16 @@ class Levels:
         spellings = pd.Index(np.asarray(spellings)) if _is_boxed(column) else spellings
         uses = np.bincount(codes + 1, minlength=len(spellings) + 1)[1:]
         order = np.argsort(-uses, kind="stable")
-        keys = keys_of(spellings, classes=classes).iloc[order]
-        merged, distinct = keys.mask(keys.isin(MISSING_MARKS)).factorize()
+        keys = keys_of(spellings, classes=classes).take(order)
+        keys = pc.if_else(pc.is_in(keys, pa.array(MISSING_MARKS)), None, keys)
+        merged, distinct = pd.array(keys, "str").factorize()
 
         level_of = np.full(len(spellings) + 1, -1, "int32")
         level_of[order] = merged
         levels, first = np.unique(merged, return_index=True)
         values = spellings[order[first[levels >= 0]]]
         counts = np.bincount(merged + 1, uses[order], len(distinct) + 1)[1:]
-        return cls(level_of[codes], distinct, values, counts.astype(int))
+        return cls(level_of[codes], pd.Index(distinct), values, counts.astype(int))
 
     def spread(self, per_level: np.ndarray, missing: Any) -> np.ndarray:
         """For each row, its level's entry."""
@@ -74,8 +85,8 @@ class Levels:
     def codes_among(
         self, keys: Sequence[str], unknown: int, missing: float
     ) -> np.ndarray:
-        places = pd.Index(keys, dtype="str").get_indexer(self.keys)
-        return self.spread(np.where(places < 0, unknown, places), missing)
+        places = pc.index_in(pa.array(self.keys), pa.array(list(keys), pa.string()))
+        return self.spread(np.asarray(places.fill_null(unknown), int), missing)
 
     @functools.cached_property
     def numbers(self) -> np.ndarray:

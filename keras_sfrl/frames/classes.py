@@ -31,7 +31,7 @@ def as_classes(labels: pd.Series) -> pd.Categorical:
 
 
 def class_keys(classes: Collection) -> list[str]:
-    return keys_of(pd.Series(classes, dtype=object), classes=True).tolist()
+    return keys_of(pd.Series(classes, dtype=object), classes=True).to_pylist()
 
 
 def class_codes(levels: Levels, classes: Collection, name: str) -> Any:

@@ -76,7 +76,9 @@ def require_columns(names: Iterable[str], present: Sequence[str], purpose: str) 
 def column(frame: pd.DataFrame, name: str, purpose: str) -> pd.Series:
     """The one column of that name. Exact copies count as one."""
     require_columns([name], frame.columns, purpose)
-    first, *others = (values for _, values in frame[[name]].items())
+    if isinstance(found := frame[name], pd.Series):
+        return found
+    first, *others = (values for _, values in found.items())
     if not all(same_cells(first, other) for other in others):
         raise ValueError(f"Several different columns are named {name!r}: rename them.")
     return first

@@ -22,7 +22,7 @@ from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
 from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
 from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
 from keras_sfrl.model.run import Run
-from keras_sfrl.model.saving import SETTINGS, Saves
+from keras_sfrl.model.saving import Saves
 from keras_sfrl.model.steps import Steps
 from keras_sfrl.model.training_data import TrainingData
 
@@ -378,12 +378,11 @@ class FairContrastiveModel(Steps, Saves, Exports):
                 "The model has no weights yet: `fit` it before you export."
             )
         shapes = self.get_build_config()["input_shape"]  # type: ignore[index]
-        settings = {name: getattr(self, name) for name in SETTINGS}
         return Parts(
             building.symbolic_inputs(shapes, self._input_dtypes),
             self.encoder,
             self.head,
             pixels.declared_range(self.encoder)
             or pixels.declared_range(self.augmenter),
-            settings | {"top_k_share": self.top_k_share},
+            self.settings | {"top_k_share": self.top_k_share},
         )

@@ -1,12 +1,12 @@
 """Looks into a model without changing it: embeddings, scores and gradients."""
 
-import functools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
-from keras import ops, tree
+from keras import ops
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
@@ -28,6 +28,7 @@ class _Embedder(Portable):
     def __init__(self, encoder: keras.Layer) -> None:
         super().__init__(autocast=False, name="embedder")
         self.encoder = encoder
+        self.built = encoder.built  # Or Keras would first call it uncompiled.
 
     def call(self, inputs: Nested) -> Tensor:
         return ops.cast(self.encoder(inputs, training=False), self.variable_dtype)
@@ -56,10 +57,10 @@ class Inspector:
 
     def alignment_scores(self, views: Nested, labeled: Any) -> np.ndarray:
         views = self._read_views(views)
-        labeled, _ = read_labeled(labeled, self._model.num_classes)
-        k = self._model.top_k_rows(len(labeled.y))
-        scores = functools.partial(self._scores, k)
-        return self._run(scores, ("scores", k), views, labeled)
+        direction = self._direction(read_labeled(labeled, self._model.num_classes)[0])
+        with self._unchanged():
+            scores = self._function(self._scores, "scores")(views, direction)
+            return ops.convert_to_numpy(scores)
 
     def example_weights(
         self, x: Nested, labeled: Any, batch_size: int, draws: int
@@ -74,36 +75,50 @@ class Inspector:
         if not isinstance(model.top_k, int):  # More than a step takes, to be steadier.
             most = 4 * auto_labeled_rows(batch_size)
             labeled = sources.take_rows(labeled, rng.permutation(len(labeled.y))[:most])
-        k, size = model.top_k_rows(len(labeled.y)), min(batch_size, rows)
+        direction, size = self._direction(labeled), min(batch_size, rows)
 
-        def weights(examples: Nested, labeled: Labeled) -> Tensor:
-            scores = self._scores(k, model.networks.two_views(examples), labeled)
+        def weights(examples: Nested, direction: list[Tensor]) -> Tensor:
+            scores = self._scores(model.networks.two_views(examples), direction)
             return ops.mean(ops.reshape(view_weights(scores), (2, -1)), axis=0)
 
-        totals, counts = np.zeros((2, rows))
-        for _ in range(draws):
-            for batch in np.resize(rng.permutation(rows), (-(-rows // size), size)):
-                examples = sources.take_rows(x, batch)
-                totals[batch] += self._run(weights, ("weights", k), examples, labeled)
-                counts[batch] += 1
+        weigh, (totals, counts) = (
+            self._function(weights, "weights"),
+            np.zeros((2, rows)),
+        )
+        with self._unchanged():
+            for _ in range(draws):
+                for batch in np.resize(rng.permutation(rows), (-(-rows // size), size)):
+                    examples = sources.take_rows(x, batch)
+                    totals[batch] += ops.convert_to_numpy(weigh(examples, direction))
+                    counts[batch] += 1
         return totals / counts
 
-    def _scores(self, k: int, views: Nested, labeled: Labeled) -> Tensor:
-        model, networks = self._model, self._model.networks
-        losses = labeled.losses(networks.logits(labeled.x))
-        one = ops.ones((), losses.dtype)
-        direction = top_k_gradient(networks, labeled, losses, k, one)
-        passed = PASSES[model.gradients](networks, views, model.temperature, direction)
-        return passed.scores()
+    def _direction(self, labeled: Labeled) -> list[Tensor]:
+        networks, k = self._model.networks, self._model.top_k_rows(len(labeled.y))
+
+        def direction(labeled: Labeled) -> list[Tensor]:
+            losses = labeled.losses(networks.logits(labeled.x))
+            one = ops.ones((), losses.dtype)
+            return top_k_gradient(networks, labeled, losses, k, one)
+
+        with self._unchanged():
+            return self._function(direction, "direction", k)(labeled)
+
+    def _scores(self, views: Nested, direction: list[Tensor]) -> Tensor:
+        model = self._model
+        make_pass = PASSES[model.gradients]
+        return make_pass(model.networks, views, model.temperature, direction).scores()
 
     def per_sample_gradients(self, views: Nested) -> list[np.ndarray]:
-        model = self._model
+        model, views = self._model, self._read_views(views)
 
         def gradients(views: Nested) -> list[Tensor]:
             passed = JacobianPass(model.networks, views, model.temperature, [])
             return passed.per_sample_gradients()
 
-        return self._run(gradients, ("gradients",), self._read_views(views))
+        with self._unchanged():
+            parts = self._function(gradients, "gradients")(views)
+            return [ops.convert_to_numpy(part) for part in parts]
 
     def _read(self, inputs: Nested, name: str) -> Nested:
         inputs = sources.in_floatx(sources.as_arrays(inputs, name))
@@ -121,26 +136,25 @@ class Inspector:
             )
         return views
 
-    def _run(self, function: Callable, key: tuple, *arguments: Nested) -> Any:
-        model, variables = self._model, self._model.variables
-        compiled = self._cached(
-            lambda: backend.make_function(model, function, variables), *key
-        )
-        before = backend.Snapshot(model.non_trainable_variables)
+    @contextlib.contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        variables = self._model.non_trainable_variables
+        before = backend.Snapshot(variables)
         try:
             with backend.random_state(None, ()):
-                return tree.map_structure(ops.convert_to_numpy, compiled(*arguments))
+                yield
         finally:
-            before.restore_if(True, model.non_trainable_variables)
+            before.restore_if(True, variables)
+
+    def _function(self, function: Callable, *key: Any) -> Callable:
+        model = self._model
+        return self._cached(
+            lambda: backend.make_function(model, function, model.variables), *key
+        )
 
     def _cached(self, make: Callable[[], Any], *key: Any) -> Any:
         model = self._model
-        key += (
-            model.run_eagerly,
-            model.jit_compile,
-            model.gradients,
-            model.temperature,
-        )
+        key += (model.run_eagerly, model.jit_compile, *model.settings.values())
         key += tuple(map(id, model.trainable_weights))
         if key not in self._compiled:
             self._compiled[key] = make()

@@ -6,7 +6,7 @@ import keras
 
 FORMAT_VERSION = 2
 _LAYERS = ("encoder", "augmenter", "projector")
-SETTINGS = (
+_SETTINGS = (
     "num_classes",
     "top_k",
     "temperature",
@@ -22,6 +22,10 @@ SETTINGS = (
 class Saves(keras.Model):
     """The model's side of Keras's saving."""
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SETTINGS}
+
     def save_own_variables(self, store: Any) -> None:
         self.progress.save(self, store)
 
@@ -36,7 +40,7 @@ class Saves(keras.Model):
         return {
             **keras.Layer.get_config(self),
             **keras.saving.serialize_keras_object(layers),
-            **{name: getattr(self, name) for name in SETTINGS},
+            **self.settings,
             "format_version": FORMAT_VERSION,
         }
 

@@ -14,7 +14,6 @@ from keras_sfrl.method.step import Algorithm
 from keras_sfrl.model import sources
 from keras_sfrl.model.labeled import check_label_shape
 from keras_sfrl.model.portable import Portable
-from keras_sfrl.model.saving import SETTINGS
 from keras_sfrl.model.training_data import unpack
 
 
@@ -124,8 +123,7 @@ class Steps(Portable):
 
     def retrace_if_changed(self, labeled_rows: int | None = None) -> None:
         """Compiled steps hold k, the labeled batch size and the settings fixed."""
-        settings = [getattr(self, name) for name in SETTINGS]
-        constants = (labeled_rows, self.top_k_share, *settings)
+        constants = (labeled_rows, self.top_k_share, *self.settings.values())
         if self.compiled and constants != self._traced_constants:
             self._traced_constants = constants
             self.make_train_function(force=True)

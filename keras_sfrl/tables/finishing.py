@@ -65,7 +65,8 @@ def _fit_blend(
         or len(y) * encoding.width * len(counts) > LARGEST_FIT
     ):
         return None
-    x, held_x = (ops.convert_to_numpy(encoding(part)) for part in (inputs, held_inputs))
+    features = ops.convert_to_numpy(encoding(np.vstack([inputs, held_inputs])))
+    x, held_x = np.split(features, [len(y)])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         search = GridSearchCV(
             LogisticRegression(),
@@ -78,7 +79,7 @@ def _fit_blend(
         blended = (1 - share) * held_logits + share * (held_x @ kernel + bias)
         if is_clearly_lower(*(row_losses(z, held_y) for z in (held_logits, blended))):
             return None
-        regression.fit(np.vstack([x, held_x]), np.append(y, held_y))
+        regression.fit(features, np.append(y, held_y))
     return Blend([share * part for part in _weights(regression)], blended)
 
 

@@ -18,6 +18,7 @@ LARGEST = 1e30
 MISSING = -(2.0**100)
 OTHER = -1
 _FEWEST_ROWS_THAT_SHOW_A_SHIFT = 20
+_NO_CELLS = pd.Series(dtype=int)
 
 
 class DataWarning(UserWarning):
@@ -64,10 +65,10 @@ class Column:
 
     def _categories(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
         levels = Levels.of(cells)
-        is_new = ~levels.keys.isin(self.categories)
-        new = pd.Series(levels.counts[is_new], levels.values[is_new])
-        unknown = _counted("new or rare" if self.has_others else "new", new)
-        return levels.codes_among(self.categories, OTHER, MISSING), unknown
+        codes, new = levels.codes_among(self.categories, OTHER, MISSING), _NO_CELLS
+        if len(places := np.unique(levels.codes[codes == OTHER])):
+            new = pd.Series(levels.counts[places], levels.values[places])
+        return codes, _counted("new or rare" if self.has_others else "new", new)
 
     def _values(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
         values, strays = read_values(cells, self.kind)
@@ -106,7 +107,7 @@ def read_values(
         values = days_of(cells) if cells.dtype.kind == "M" else None
     else:
         values = typed_numbers(cells)
-    strays = pd.Series(dtype=int)
+    strays = _NO_CELLS
     if values is None:
         levels = levels or Levels.of(cells)
         per_level = levels.days if kind == "date" else levels.numbers

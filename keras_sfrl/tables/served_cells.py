@@ -9,8 +9,7 @@ from keras_sfrl._types import Tensor
 from keras_sfrl.frames import cells, notation
 from keras_sfrl.tables.schema import LARGEST, MISSING, OTHER, Column
 
-_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
-# TensorFlow would lower these by their context, and pandas does it letter by letter.
+# TensorFlow would lower these by their context, and Arrow does it letter by letter.
 _LOWERED_ALONE = {"İ": "i", "Σ": "σ"}
 _OTHER_ISO_FORMS = {
     r"^(\d{4})/(\d\d)/": r"\1-\2-",
@@ -41,9 +40,7 @@ def _read(column: Column, values: Tensor) -> Tensor:
 def _keys(text: Tensor) -> Tensor:
     """As `keys_of`."""
     text = tf.strings.lower(_replaced(text, _LOWERED_ALONE), "utf-8")
-    number, plain = cells.WHOLE_NUMBER
-    rules = {f"[{_SPACES}]+": " ", "^ | $": "", number.replace(r"\d", r"\p{Nd}"): plain}
-    return _replaced(text, rules | {f"^{k}$": v for k, v in cells.BOOLEANS.items()})
+    return _replaced(text, cells.SPACE_RULES | cells.VALUE_RULES)
 
 
 def _replaced(text: Tensor, rules: dict[str, str]) -> Tensor:

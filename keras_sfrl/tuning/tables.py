@@ -18,6 +18,7 @@ from keras_tuner.errors import FailedTrialError, FatalValueError
 from sklearn.base import clone
 
 from keras_sfrl import __version__
+from keras_sfrl.backends import backend
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.model import arguments
 from keras_sfrl.tables.classifier import TableClassifier
@@ -69,7 +70,7 @@ def tune(
         classifier = clone(classifier).set_params(random_state=0)
     table = classifier.read(X, y)
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, backend.many_models():
         with contextlib.redirect_stdout(io.StringIO()):  # "Reloading Tuner from …"
             search = _Search(classifier, table, trials, fixed, directory or scratch)
         search.search(verbose=0)
