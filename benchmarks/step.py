@@ -53,9 +53,13 @@ class Workload:
     shape: tuple[int, ...]
     rows: int
     steps: int
+    dtype: str = "float32"
 
     def examples(self, count: int) -> np.ndarray:
-        return np.random.default_rng(count).random((count, *self.shape), "float32")
+        rng, shape = np.random.default_rng(count), (count, *self.shape)
+        if self.dtype == "uint8":
+            return rng.integers(256, size=shape, dtype="uint8")
+        return rng.random(shape, "float32")
 
 
 WORKLOADS = {
@@ -78,9 +82,12 @@ class SimCLR(keras.Model):
         return self.encoder(ops.concatenate(views), training=training)
 
     def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+        y_pred = ops.cast(y_pred, "float32")
         z = y_pred * ops.rsqrt(ops.sum(y_pred * y_pred, 1, keepdims=True) + 1e-12)
         count = x.shape[0]
-        logits = (z / TEMPERATURE) @ ops.transpose(z) - 1e9 * ops.eye(2 * count)
+        logits = (z / TEMPERATURE) @ ops.transpose(z) - 1e9 * ops.eye(
+            2 * count, dtype="float32"
+        )
         positives = ops.sum(z[:count] * z[count:], axis=1) / TEMPERATURE
         return ops.mean(ops.logsumexp(logits, axis=1)) - ops.mean(positives)
 

@@ -14,6 +14,8 @@ from keras_sfrl.backends import backend
 from keras_sfrl.backends.keras_internals import start_at
 from keras_sfrl.frames.writing import require_writable
 
+__all__ = ["Checkpoint", "GroupAudit"]
+
 
 class Checkpoint(keras.callbacks.Callback):
     """Keeps a run's state in one file, and resumes from it if it is there.

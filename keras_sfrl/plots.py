@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from keras_sfrl.model import arguments, sources
 from keras_sfrl.model.fair_model import FairContrastiveModel
 
+__all__ = ["curves", "views", "weighted_images"]
+
 _MOST_IMAGES_TO_WEIGH = 1024
 _CURVES = (
     "top_k_loss",

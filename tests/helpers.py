@@ -72,6 +72,26 @@ def make_model(encoder=None, augmenter=None, compile_with=None, **settings):
     return model
 
 
+def tf_data(arrays, size):
+    tf = pytest.importorskip("tensorflow")
+    return tf.data.Dataset.from_tensor_slices(arrays).batch(size)
+
+
+def as_dict(x):
+    return {"left": x[:, :2], "right": x[:, 2:]}
+
+
+def dict_model(**compile_with):
+    inputs = {"left": keras.Input((2,)), "right": keras.Input((4,))}
+    dense = keras.layers.Dense(
+        8, "tanh", kernel_initializer=keras.initializers.HeNormal(0)
+    )
+    encoder = keras.Model(
+        inputs, dense(keras.layers.concatenate(list(inputs.values())))
+    )
+    return make_model(encoder, compile_with=compile_with)
+
+
 def built(model):
     model.build((None, 6))
     return model

@@ -13,9 +13,9 @@ from helpers import (
     built,
     make_model,
     only_on,
+    tf_data,
 )
 from keras import layers
-from test_streams import tf_data
 
 import keras_sfrl as sfrl
 from keras_sfrl.model import labeled

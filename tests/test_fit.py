@@ -15,10 +15,10 @@ from helpers import (
     differ,
     make_model,
     only_on,
+    tf_data,
     values,
 )
 from keras import callbacks
-from test_streams import tf_data
 
 import keras_sfrl as sfrl
 from keras_sfrl.model import pretraining

@@ -1,6 +1,10 @@
 """The package as a whole: its imports, its data and its recipe."""
 
+import os
 import re
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -18,17 +22,27 @@ def test_one_file_holds_all_private_imports():
     assert users == ["keras_internals.py"]
 
 
-@pytest.mark.any_backend
-def test_importing_the_package_is_enough_to_load_every_saved_class():
+def saved_classes():
     sources = Path(sfrl.__file__).parent.rglob("*.py")
     saved = re.compile(r"register_keras_serializable.*\nclass (\w+)")
     names = [n for path in sources for n in saved.findall(path.read_text("utf-8"))]
+    return {f"keras_sfrl>{name}" for name in names}
 
+
+def test_every_saved_class_is_in_a_kept_model():
+    kept = (ROOT / "tests" / "saved").glob("*.keras")
+    configs = [zipfile.Path(path, "config.json").read_text() for path in kept]
+
+    assert set(re.findall(r"keras_sfrl>\w+", "".join(configs))) == saved_classes()
+
+
+@pytest.mark.any_backend
+def test_importing_the_package_is_enough_to_load_every_saved_class():
     printed = run_python(
         "-c", "import keras_sfrl, keras; print(*keras.saving.get_custom_objects())"
     )
 
-    assert {f"keras_sfrl>{name}" for name in names} == set(printed.split())
+    assert set(printed.split()) == saved_classes()
 
 
 @only_on("jax", "torch")
@@ -83,10 +97,20 @@ def test_the_adult_recipe_beats_the_majority_class_for_both_sexes():
     assert float(accuracy["Male"]) > 77
 
 
-@only_on("tensorflow")
-def test_the_readme_example_runs():
-    (example,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S
+@only_on("jax", "torch")
+def test_the_gpu_benchmark_runs_small_and_without_tensorflow(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise ImportError")
+    small = (
+        "--encoders conv_net --precisions bfloat16 --side 8 --batch-size 4 --steps 2"
     )
 
-    assert "worst_class_accuracy" in run_python("-c", example)
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "benchmarks.gpu", *small.split()],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        text=True,
+    )
+
+    assert "The golden cases pass" in printed
+    rows = re.findall(r"bfloat16 \| (\w+) \| [\d,.]+ \| [\d.]+ \| [\d,]+ ", printed)
+    assert rows == ["SimCLR", "fair", "Jacobian"]

@@ -13,26 +13,33 @@ from PIL import Image
 pytestmark = only_on("jax")
 
 
-def start(job, folder, count):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    command = [sys.executable, ROOT / "tests" / "worker.py", job, folder, str(port)]
+        return server.getsockname()[1]
+
+
+def spawn(*arguments):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return [
-        subprocess.Popen([*command, str(index), str(count)], **pipes)
-        for index in range(count)
-    ]
+    return subprocess.Popen([sys.executable, *map(str, arguments)], **pipes)
+
+
+def start(job, folder, count):
+    command = ROOT / "tests" / "worker.py", job, folder, free_port()
+    return [spawn(*command, index, count) for index in range(count)]
 
 
 def run(job, folder, count):
+    return finish(start(job, folder, count))
+
+
+def finish(workers):
     """What each process printed."""
-    workers = start(job, folder, count)
     try:
         outputs = [worker.communicate(timeout=180) for worker in workers]
     finally:
         for worker in workers:
             worker.kill()
-    assert [worker.returncode for worker in workers] == [0] * count, outputs
+    assert [worker.returncode for worker in workers] == [0] * len(workers), outputs
     return [printed for printed, _ in outputs]
 
 
@@ -88,3 +95,15 @@ def test_processes_that_disagree_all_say_so(tmp_path):
         assert "callbacks.Checkpoint" in printed
         assert "Not all processes see" in printed
         assert "differ in their weights" in printed
+
+
+def test_the_recipe_trains_on_two_machines(runs, tmp_path):
+    command = [ROOT / "recipes" / "machines.py", runs[0] / "images", "--out", tmp_path]
+    command += ["--coordinator", f"127.0.0.1:{free_port()}", "--machines", 2]
+    command += ["--encoder", "conv_net", "--image-size", 8, "--epochs", 1]
+
+    first, second = finish([spawn(*command, "--index", index) for index in (0, 1)])
+
+    assert "Training on 2 devices" in first
+    assert "Training" not in second
+    assert keras.saving.load_model(tmp_path / "model.keras").progress.epochs == 1

@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -15,14 +16,15 @@ from helpers import (
     LABELED,
     QUICK,
     UNLABELED,
+    as_dict,
     assert_same,
     built,
+    dict_model,
     grouped,
     make_model,
     values,
 )
 from keras import layers
-from test_streams import as_dict, dict_model
 
 import keras_sfrl as sfrl
 
@@ -225,3 +227,59 @@ def test_each_format_opens_whole(version, supervision):
     assert model.supervision == supervision
     assert moments == pytest.approx(expected["optimizer_total"])
     assert (model.top_k_share, model.progress.epochs) == (expected["top_k_share"], 2)
+
+
+@pytest.mark.parametrize("kind", ["vector", "backbone"])
+def test_each_other_kind_of_model_opens_and_predicts_the_same(kind):
+    recorded = np.load(TESTS / "saved" / f"{kind}_format_2.npz")
+
+    model = keras.saving.load_model(TESTS / "saved" / f"{kind}_format_2.keras")
+
+    assert_same([model.predict(recorded["x"], verbose=0)], [recorded["y"]], 1e-5)
+
+
+def test_a_kept_checkpoint_resumes(tmp_path):
+    recorded = np.load(TESTS / "saved" / "vector_format_2.npz")
+    path = shutil.copy(TESTS / "saved" / "vector_format_2.weights.h5", tmp_path)
+    model = make_model(augmenter=sfrl.augmenters.VectorAugmenter())
+    options = {"callbacks": [sfrl.callbacks.Checkpoint(path)], "verbose": 0}
+
+    assert model.fit(UNLABELED, LABELED, epochs=2, **options).epoch == []
+    assert_same([model.predict(recorded["x"], verbose=0)], [recorded["y"]], 1e-5)
+    assert model.fit(UNLABELED, LABELED, epochs=3, **options).epoch == [2]
+    assert model.fit(UNLABELED, LABELED, verbose=0).epoch == [0]
+
+
+def test_a_checkpoint_outlives_a_crash_while_it_is_replaced(run, tmp_path, capsys):
+    def fit(model):
+        checkpoint = sfrl.callbacks.Checkpoint(tmp_path / "new" / "run.weights.h5")
+        options = FIT | {"verbose": 2, "callbacks": [checkpoint]}
+        return model.fit(UNLABELED, LABELED, epochs=4, **options)
+
+    def save_weights(path):
+        if crashing.progress.epochs == 3:
+            path.write_bytes(b"half a file")
+            raise KeyboardInterrupt
+        type(crashing).save_weights(crashing, path)
+
+    crashing, resumed = random_model(), random_model(global_seed=1)
+    crashing.save_weights = save_weights
+    with pytest.raises(KeyboardInterrupt):
+        fit(crashing)
+
+    assert fit(resumed).epoch == [2, 3]
+    assert capsys.readouterr().out.count("Pre-training on") == 1
+    assert_same(resumed.get_weights(), run[0].get_weights())
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["run.weights.h5"]
+
+
+def test_other_weights_are_not_taken_for_a_checkpoint_or_replaced(run, tmp_path):
+    run[0].save_weights(path := tmp_path / "mine.weights.h5")
+    before = path.read_bytes()
+
+    with pytest.raises(ValueError, match="no checkpoint"):
+        random_model().fit(
+            UNLABELED, LABELED, callbacks=sfrl.callbacks.Checkpoint(path)
+        )
+
+    assert path.read_bytes() == before

@@ -10,12 +10,15 @@ from helpers import (
     LABELED,
     QUICK,
     UNLABELED,
+    as_dict,
     assert_finite,
     assert_same,
     built,
+    dict_model,
     differ,
     grouped,
     make_model,
+    tf_data,
     values,
 )
 from keras import tree
@@ -36,11 +39,6 @@ class Slices(keras.utils.PyDataset):
         return tree.map_structure(lambda array: array[rows], self.arrays)
 
 
-def tf_data(arrays, size):
-    tf = pytest.importorskip("tensorflow")
-    return tf.data.Dataset.from_tensor_slices(arrays).batch(size)
-
-
 def data_loader(arrays, size):
     torch = pytest.importorskip("torch")
     count = len(tree.flatten(arrays)[0])
@@ -55,21 +53,6 @@ SOURCES = {
     "PyDataset with workers": functools.partial(Slices, workers=2),
     "DataLoader": data_loader,
 }
-
-
-def as_dict(x):
-    return {"left": x[:, :2], "right": x[:, 2:]}
-
-
-def dict_model(**compile_with):
-    inputs = {"left": keras.Input((2,)), "right": keras.Input((4,))}
-    dense = keras.layers.Dense(
-        8, "tanh", kernel_initializer=keras.initializers.HeNormal(0)
-    )
-    encoder = keras.Model(
-        inputs, dense(keras.layers.concatenate(list(inputs.values())))
-    )
-    return make_model(encoder, compile_with=compile_with)
 
 
 @functools.cache

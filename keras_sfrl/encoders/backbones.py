@@ -1,13 +1,13 @@
 """A pretrained network as an encoder."""
 
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 
 import keras
 from keras import layers, tree
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.encoders.dense import mlp
-from keras_sfrl.frames.columns import nearest
 from keras_sfrl.model.pixels import Pixels, ValueRange
 
 
@@ -60,7 +60,7 @@ def _freeze(backbone: keras.Model, trainable: bool | str) -> None:
         if trainable not in names:
             raise ValueError(
                 f"The backbone has no layer {trainable!r}. "
-                f"The nearest is {nearest(trainable, names)!r}."
+                f"The nearest is {get_close_matches(trainable, names, 1, 0)[0]!r}."
             )
         frozen = backbone.layers[: names.index(trainable)]
     backbone.trainable = bool(trainable)

@@ -21,7 +21,7 @@ from keras_sfrl.tables.schema import Column, DataWarning
 from keras_sfrl.tables.served_cells import read_columns
 
 if TYPE_CHECKING:
-    from keras_sfrl.tables.classifier import TableClassifier
+    from keras_sfrl.tables.predictor import TablePredictor
 
 _NOTES = {
     "number": "a number, or NaN if missing",
@@ -30,7 +30,7 @@ _NOTES = {
 }
 
 
-def table_servable(classifier: "TableClassifier") -> Servable:
+def table_servable(classifier: "TablePredictor") -> Servable:
     model, classes = classifier.model_, servable_classes(classifier.classes_)
     schema, rng = model.schema, np.random.default_rng(0)
     positive = checked_positive(
