@@ -7,7 +7,9 @@ from keras_sfrl import _hooks, _lazy
 if TYPE_CHECKING:
     from keras_sfrl import augmenters, callbacks, datasets, encoders, plots, tuning
     from keras_sfrl.auditing.api import audit
+    from keras_sfrl.auditing.result import Audit
     from keras_sfrl.comparison.api import compare
+    from keras_sfrl.comparison.result import Comparison
     from keras_sfrl.frames.reading import read_table
     from keras_sfrl.model.fair_model import FairContrastiveModel
     from keras_sfrl.model.heads import fit_head
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from keras_sfrl.tables.folds import LabeledFolds
 
 __all__ = [
+    "Audit",
+    "Comparison",
     "FairContrastiveModel",
     "LabeledFolds",
     "TableClassifier",
@@ -31,12 +35,14 @@ __all__ = [
     "read_table",
     "tuning",
 ]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __getattr__ = _lazy.loader(
     __name__,
     dict.fromkeys(__all__)
     | {
+        "Audit": "auditing.result",
+        "Comparison": "comparison.result",
         "FairContrastiveModel": "model.fair_model",
         "LabeledFolds": "tables.folds",
         "TableClassifier": "tables.classifier",

@@ -180,6 +180,28 @@ def test_each_device_draws_anew_for_its_rows(place):
 
 
 @several
+def test_each_device_encodes_only_its_share_of_the_rows():
+    seen = set()
+
+    class Counts(layers.Identity):
+        def call(self, x):
+            if BACKEND == "tensorflow":
+                seen.add(x.shape[0])
+            elif isinstance(x.shape[0], int):
+                import jax
+
+                jax.debug.inspect_array_sharding(
+                    x, callback=lambda s: seen.add(s.shard_shape(x.shape)[0])
+                )
+            return x
+
+    trained(2, lambda: make_model(keras.Sequential([layers.Dense(4), Counts()])))
+
+    views, labeled, hardest = 128, 40, 20
+    assert seen - {None} == {views // 2, labeled // 2, hardest // 2}
+
+
+@several
 def test_a_halted_step_is_undone_on_every_device():
     with on_devices(2):
         model = built(make_model())

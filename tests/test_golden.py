@@ -1,6 +1,5 @@
 """One iteration of the algorithm, against values computed elsewhere in float64."""
 
-
 import keras
 import numpy as np
 import pytest

@@ -19,6 +19,7 @@ from keras_sfrl.backends.jax_devices import (
     on_all_devices,
     process,
     scope,
+    split,
     spread,
     whole_batches,
 )
@@ -175,7 +176,7 @@ def make_train_function(model: keras.Model, keras_function: Callable) -> Callabl
 
 def _inference(model: keras.Model, step: Callable, donate: tuple = ()) -> Callable:
     def on_batch(state: tuple, batch: Nested) -> tuple:
-        return spread(lambda rows: step(state, rows), batch)
+        return step(state, split(batch))
 
     # Each process works alone, as it may have been given other rows than the rest.
     return _compiled(model, on_batch, jax.process_count() == 1, donate)

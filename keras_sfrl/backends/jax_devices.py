@@ -90,7 +90,12 @@ def on_all_devices(function: Callable) -> Callable:
 
 
 def spread(function: Callable, x: Nested) -> Nested:
-    return _placed(function(_placed(x, by_row=True)), by_row=False)
+    # The result is split too, or XLA may gather the rows before the last layers.
+    return _placed(split(function(split(x))), by_row=False)
+
+
+def split(rows: Nested) -> Nested:
+    return _placed(rows, by_row=True)
 
 
 def _placed(tensors: Nested, by_row: bool) -> Nested:

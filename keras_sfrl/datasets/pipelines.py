@@ -45,10 +45,12 @@ class ImageData:
 
     @property
     def num_classes(self) -> int:
+        """For `FairContrastiveModel`."""
         return len(self.classes)
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
         return tuple(self.unlabeled.element_spec.shape[1:])
 
     def audit_model(self, model: keras.Model) -> Audit:

@@ -1,0 +1,134 @@
+"""The docs: their examples run, their links lead somewhere, and no name is missing."""
+
+import functools
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT
+from loans import loans, make_classifier
+from PIL import Image
+
+import keras_sfrl as sfrl
+
+pytestmark = pytest.mark.any_backend
+PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+# What examples take for granted.
+GIVEN = """
+import functools, keras, numpy as np, keras_sfrl as sfrl
+rng = np.random.default_rng(0)
+unlabeled, x, x_held = rng.normal(size=(3, 60, 4)).astype("float32")
+y, y_held = (x[:, 0] > 0).astype(int), (x_held[:, 0] > 0).astype(int)
+images, labeled_images = rng.integers(256, size=(2, 60, 8, 8, 3), dtype="uint8")
+labels, table = y, sfrl.read_table("people.csv")
+family = keras.applications.resnet
+family.ResNet50 = functools.partial(family.ResNet50, weights=None)  # No download.
+"""
+GIVEN_ON_PAGE = {
+    "training": """
+layers = sfrl.encoders.mlp(), sfrl.augmenters.TableAugmenter()
+model = sfrl.FairContrastiveModel(*layers, 2)
+model.compile()
+model.fit(unlabeled, (x, y))
+""",
+    "serving": """
+sfrl.publish(sfrl.TableClassifier.load("model.keras"), "saved_models/loans")
+""",
+}
+SMALLER = {
+    r"(trials[ =])20": r"\g<1>2",
+    "max_epochs=9": "max_epochs=2",
+    "keras-sfrl compare": r"\g<0> --splits 2",
+}
+
+
+def blocks(page, language):
+    text = PAGES[page].read_text("utf-8")
+    for budget, smaller in SMALLER.items():
+        text = re.sub(budget, smaller, text)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("keras-sfrl")]
+
+
+def write_users_files(folder, page):
+    people = loans(300).rename(columns={"repaid": "outcome"})
+    people = people.assign(sex=["f", "m"] * 150, race=["a", "b", "c"] * 100)
+    for name in "people", "new", "known":
+        people.to_csv(folder / f"{name}.csv", index=False)
+    if page == "serving":
+        inputs = people[["income", "owns home"]]
+        make_classifier().fit(inputs, people.outcome).save(folder / "model.keras")
+    if page == "images":
+        (folder / "photos").mkdir()
+        photos = np.random.default_rng(0).integers(256, size=(90, 9, 9), dtype="uint8")
+        for number, photo in enumerate(photos):
+            Image.fromarray(photo).save(folder / "photos" / f"{number}.png")
+        files = pd.Series(range(60)).map("{}.png".format)
+        people[:60].assign(file=files).to_csv(folder / "known.csv", index=False)
+
+
+@pytest.mark.docs
+@pytest.mark.parametrize(
+    "page", [page for page in sorted(PAGES) if blocks(page, "python") or commands(page)]
+)
+def test_the_examples_run(page, tmp_path):
+    def run(*arguments, backend="tensorflow"):
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"KERAS_BACKEND": backend, "JAX_NUM_CPU_DEVICES": "2"},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, (arguments, done.stderr[-3000:])
+
+    write_users_files(tmp_path, page)
+    for arguments in [["demo"]] * (page == "command") + commands(page):
+        run("-m", "keras_sfrl", *arguments)
+    programs = {}
+    for block in blocks(page, "python"):
+        backend = "jax" if "keras.distribution" in block else "tensorflow"
+        programs.setdefault(backend, [GIVEN, GIVEN_ON_PAGE.get(page, "")]).append(block)
+    for backend, program in programs.items():
+        run("-c", "\n".join(program), backend=backend)
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_somewhere(page):
+    text = PAGES[page].read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            plain = (re.sub(r"[^\w -]", "", title.lower()) for title in headings)
+            assert anchor in [title.replace(" ", "-") for title in plain]
+
+
+def names_in_reference():
+    """In a cell such as `a.b`, `.c`, the second name is `a.c`."""
+    text = PAGES["reference"].read_text("utf-8")
+    for cell in re.findall(r"^\| (`.*?) \|", text, re.M):
+        first, *others = re.findall(r"`(.*?)`", cell)
+        yield from [first, *(first.rpartition(".")[0] + name for name in others)]
+
+
+def test_every_public_name_is_in_the_reference_and_has_a_docstring():
+    listed, public = set(names_in_reference()), set()
+    for name in sfrl.__all__:
+        inner = getattr(getattr(sfrl, name), "__all__", None)
+        public |= {f"{name}.{each}" for each in inner} if inner else {name}
+
+    assert public - listed == set()
+    objects = {n: functools.reduce(getattr, n.split("."), sfrl) for n in listed}
+    assert [n for n, found in objects.items() if not found.__doc__] == []
