@@ -41,7 +41,7 @@ def mirrored(*names):
     """The default collectives of two strategies in one process get mixed up."""
     import tensorflow as tf
 
-    plain = tf.distribute.ReductionToOneDevice() if len(names) > 2 else None
+    plain = tf.distribute.ReductionToOneDevice() if len(names) != 2 else None
     return tf.distribute.MirroredStrategy(names, plain)
 
 
@@ -233,15 +233,15 @@ def test_the_other_calls_take_any_number_of_rows():
 
 
 @only_on("tensorflow")
-def test_fit_may_be_called_outside_the_strategys_scope():
-    with on_devices(2):
+@pytest.mark.parametrize("names", [["cpu:0"], ["cpu:0", "cpu:1"]])
+def test_fit_may_be_called_outside_the_strategys_scope(names):
+    with mirrored(*names).scope():
         model = make_model(compile_with=sgd())
-    history = model.fit(UNLABELED, LABELED, **QUICK).history
+    history = model.fit(UNLABELED, LABELED, pretrain_epochs=1, verbose=0).history
 
-    assert len(model.head.kernel.value.values) == 2
-    assert_same_run(
-        (model, history), trained(1, lambda: make_model(compile_with=sgd()))
-    )
+    assert len(model.head.kernel.value.values) == len(names)
+    one = trained(1, lambda: make_model(compile_with=sgd()), pretrain_epochs=1)
+    assert_same_run((model, history), one)
 
 
 @several

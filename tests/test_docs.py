@@ -66,7 +66,7 @@ def write_users_files(folder, page):
     for name in "people", "new", "known":
         people.to_csv(folder / f"{name}.csv", index=False)
     if page == "serving":
-        inputs = people[["income", "owns home"]]
+        inputs = people[["income", "owns home", "sex"]]
         make_classifier().fit(inputs, people.outcome).save(folder / "model.keras")
     if page == "images":
         (folder / "photos").mkdir()

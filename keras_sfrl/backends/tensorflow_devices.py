@@ -29,7 +29,7 @@ _spreads = ContextVar("spreads", default=True)
 def devices(model: keras.Model) -> Devices:
     require_no_keras_distribution()
     strategy = model.distribute_strategy
-    if strategy.num_replicas_in_sync == 1 and not strategy.cluster_resolver:
+    if not _has_strategy(model):
         return Devices()
     if not isinstance(strategy, _STRATEGIES):
         raise unsupported(type(strategy).__name__)
@@ -39,7 +39,7 @@ def devices(model: keras.Model) -> Devices:
                 "Make the encoder, the augmenter, the model and the optimizers inside "
                 f"`strategy.scope()`. Made outside it: {variable.path}"
             )
-    if model.gradients == "jacobian" or model.jit_compile:
+    if is_mirrored(model) and (model.gradients == "jacobian" or model.jit_compile):
         raise ValueError(
             'MirroredStrategy needs gradients="jvp", and jit_compile="auto" or False.'
         )
@@ -47,10 +47,18 @@ def devices(model: keras.Model) -> Devices:
 
 
 def scope(model: keras.Model) -> contextlib.AbstractContextManager:
-    if tf.distribute.has_strategy():
-        return contextlib.nullcontext()
-    is_default = model.distribute_strategy is tf.distribute.get_strategy()
-    return contextlib.nullcontext() if is_default else model.distribute_strategy.scope()
+    if _has_strategy(model) and not tf.distribute.has_strategy():
+        return model.distribute_strategy.scope()
+    return contextlib.nullcontext()
+
+
+def _has_strategy(model: keras.Model) -> bool:
+    is_current = model.distribute_strategy is tf.distribute.get_strategy()
+    return tf.distribute.has_strategy() or not is_current
+
+
+def is_mirrored(model: keras.Model) -> bool:
+    return model.distribute_strategy.num_replicas_in_sync > 1
 
 
 def _replica() -> tuple[int, int]:
@@ -106,11 +114,10 @@ def counted_once(gradients: list[Tensor]) -> list[Tensor]:
 
 def own_copy(variable: keras.Variable) -> tf.Variable:
     """Assigning to a mirrored variable may need all replicas, which a `cond` cannot."""
-    index, replicas = _replica()
-    if replicas == 1:
+    if not tf.distribute.has_strategy() or tf.distribute.in_cross_replica_context():
         return variable.value
     copies = tf.distribute.get_strategy().experimental_local_results(variable.value)
-    return copies[index]
+    return copies[_replica()[0]]
 
 
 @contextlib.contextmanager
@@ -132,6 +139,8 @@ def with_shared_statistics(model: keras.Model, function: Callable) -> Callable:
 
     A model saved with `synchronized=True` would open on no other back end.
     """
+    if not is_mirrored(model):
+        return function
     layers = layers_of(model.encoder) + layers_of(model.projector or model.encoder)
     norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
     norms = [norm for norm in norms if norm.trainable]
@@ -161,7 +170,7 @@ def _makes_mask(layer: keras.Layer) -> bool:
 
 def on_all_devices(model: keras.Model, function: Callable, spreads: bool) -> Callable:
     """Runs `function` on every replica, all of which come to the same result."""
-    if not is_mirrored(model):
+    if not _has_strategy(model):
         return function
     strategy = model.distribute_strategy
 
@@ -173,10 +182,6 @@ def on_all_devices(model: keras.Model, function: Callable, spreads: bool) -> Cal
         return strategy.experimental_local_results(strategy.run(replica, arguments))[0]
 
     return with_shared_statistics(model, run) if spreads else run
-
-
-def is_mirrored(model: keras.Model) -> bool:
-    return model.distribute_strategy.num_replicas_in_sync > 1
 
 
 class WholeBatches(tf.distribute.DistributedDataset):
