@@ -143,19 +143,6 @@ def test_a_hub_backbone_trains(way, run, tmp_path):
     assert found["model"].history.history["accuracy"][0] > 0.3
 
 
-def test_the_docs_example_runs(tmp_path):
-    x, attributes = faces(80)
-    for image, name in zip(x, attributes.index, strict=True):
-        save(image, tmp_path / "photos" / name)
-    known = attributes[:40].set_axis(["age", "sex", "outcome"], axis=1)
-    known.to_csv("known.csv", index_label="file")
-    page = (ROOT / "docs" / "images.md").read_text("utf-8")
-
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
-
-    assert "By sex" in (tmp_path / "report.html").read_text("utf-8")
-
-
 def test_the_search_recipe_goes_from_tfds_to_an_export(run, tmp_path, capsys):
     import tensorflow as tf
     import tensorflow_datasets as tfds

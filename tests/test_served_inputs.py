@@ -37,7 +37,7 @@ def test_categories_are_told_apart_as_in_predict():
     expected, _ = column.read(pd.Series(cells))
 
     assert min(np.sum(expected == code) for code in (MISSING, -1)) > 10
-    assert keys_of(cells).nunique() < len(set(cells)) / 2
+    assert len(keys_of(cells).unique()) < len(set(cells)) / 2
     np.testing.assert_array_equal(served(column, cells), np.float32(expected))
 
 

@@ -23,6 +23,7 @@ from helpers import (
 )
 from keras import tree
 
+from keras_sfrl.backends.devices import Devices
 from keras_sfrl.model.training_data import TrainingData, unpack
 
 
@@ -145,6 +146,7 @@ def epochs_of(unlabeled, labeled, count=2, **options):
         model,
         unlabeled,
         labeled,
+        Devices(),
         **{**defaults, "labeled_batch_size": "auto", **options},
     )
     for model.progress.epochs in range(1, count + 1):
