@@ -77,7 +77,7 @@ def write_users_files(folder, page):
         people[:60].assign(file=files).to_csv(folder / "known.csv", index=False)
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in sorted(PAGES) if blocks(page, "python") or commands(page)]
 )

@@ -62,6 +62,7 @@ def test_the_minorities_are_planted_as_described(tmp_path):
         assert (images.group == "majority").tolist() == has_bright_row.tolist()
 
 
+@pytest.mark.slow
 def test_a_task_ends_in_a_report_and_its_encoder_is_reused(run, tmp_path, capsys):
     write_fashion(tmp_path / "fashion")
 
@@ -80,6 +81,7 @@ def faces(count=200):
     return x, pd.DataFrame(values, [f"{n:06}.jpg" for n in range(count)], ATTRIBUTES)
 
 
+@pytest.mark.slow
 def test_celeba_from_a_copy_resumes_after_an_interruption(run, tmp_path, monkeypatch):
     x, attributes = faces()
     for image, name in zip(x, attributes.index, strict=True):
@@ -107,6 +109,7 @@ def test_celeba_from_a_copy_resumes_after_an_interruption(run, tmp_path, monkeyp
     assert (tmp_path / "results" / "celeba" / "report.html").is_file()
 
 
+@pytest.mark.slow
 def test_celeba_through_its_real_tfds_builder(run, tmp_path, monkeypatch):
     """Only its examples are made up: the features, files and reading are TFDS's."""
     builder = tfds.builder("celeb_a", data_dir=tmp_path / "tfds")
@@ -143,6 +146,7 @@ def test_a_hub_backbone_trains(way, run, tmp_path):
     assert found["model"].history.history["accuracy"][0] > 0.3
 
 
+@pytest.mark.slow
 def test_the_search_recipe_goes_from_tfds_to_an_export(run, tmp_path, capsys):
     import tensorflow as tf
     import tensorflow_datasets as tfds

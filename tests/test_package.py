@@ -86,6 +86,7 @@ def test_adult_is_whole_and_clean():
 
 
 @only_on("tensorflow")
+@pytest.mark.slow
 def test_the_adult_recipe_beats_the_majority_class_for_both_sexes():
     printed = run_python(
         ROOT / "recipes" / "adult.py", "--seed", "100", "--epochs", "1"

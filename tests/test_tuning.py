@@ -43,6 +43,7 @@ def held_out_objective(model):
 
 
 @pytest.mark.core
+@pytest.mark.slow
 def test_hyperband_goes_on_from_its_checkpoints(tmp_path, monkeypatch):
     train, pretrainings = pretraining.Pretrainer.train, []
     monkeypatch.setattr(
@@ -148,6 +149,7 @@ class TestTheHyperModel:
         with pytest.raises(FatalValueError, match="an earlier trial trained"):
             kt.RandomSearch(shared, directory=tmp_path).search(UNLABELED, **DATA)
 
+    @pytest.mark.slow
     def test_two_workers_share_a_search_under_a_chief(self, tmp_path):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = str(probe.getsockname()[1])
