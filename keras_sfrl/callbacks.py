@@ -1,5 +1,6 @@
 """Keras callbacks."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,10 @@ __all__ = ["Checkpoint", "GroupAudit"]
 class Checkpoint(keras.callbacks.Callback):
     """Keeps a run's state in one file, and resumes from it if it is there.
 
-    The file is written after pre-training and after each epoch, by the first process
-    alone, and is replaced only by a complete one. It stays when the run ends: delete
-    it to start afresh. Put this after the callbacks that change the model.
+    The file is written after pre-training, after each epoch and at the end, by the
+    first process alone, and is replaced only by a complete one. It stays when the run
+    ends: delete it to start afresh. A run that a callback stopped trains no further.
+    Put this after the callbacks that change the model.
 
     Args:
         path: a name that ends in ".weights.h5", which every process can read.
@@ -36,40 +38,62 @@ class Checkpoint(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict | None = None) -> None:
         require_writable(self._path, overwrite=True)
-        self._is_saved = self._path.exists()
-        if np.ptp(backend.exchange(np.array(self._is_saved, "int32"))):
+        self._is_resumed, self._epochs_saved = self._path.exists(), -1
+        if np.ptp(backend.exchange(np.array(self._is_resumed, "int32"))):
             raise ValueError(f"Not all processes see {self._path}: share its folder.")
-        if not self._is_saved:
-            return
-        with h5py.File(self._path) as file:
-            epoch = file.attrs.get("epochs_done")
-        if epoch is None:
-            raise ValueError(f"{self._path} holds weights, but is no checkpoint.")
-        self.model.load_weights(self._path)
-        start_at(self.model, int(epoch))
-        if self.params["verbose"]:
-            print(f"Resuming from {self._path}, after {epoch} epochs")
+        if self._is_resumed:
+            self._resume()
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
-        if not self._is_saved:
+        if not self._is_resumed and self._epochs_saved < 0:
             self._save(epoch)
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
         self._save(epoch + 1)
 
     def on_train_end(self, logs: dict | None = None) -> None:
+        """By now the best or the averaged weights have been put in place."""
         start_at(self.model, None)
+        if self._epochs_saved >= 0:
+            self._save(self._epochs_saved, self.model.stop_training)
 
-    def _save(self, epochs_done: int) -> None:
-        self._is_saved = True
+    def _description(self) -> dict[str, Any]:
+        """What decides how a run goes on, and is not in its weights' shapes."""
+        optimizer = self.model.optimizer
+        kinds = [
+            type(o).__name__ for o in getattr(optimizer, "optimizers", [optimizer])
+        ]
+        return getattr(self.model, "settings", {}) | {"optimizers": kinds}
+
+    def _resume(self) -> None:
+        with h5py.File(self._path) as file:
+            if "run" not in file.attrs:
+                raise ValueError(f"{self._path} holds weights, but is no checkpoint.")
+            run = json.loads(file.attrs["run"])
+        refusal = f"{self._path} is another model's: delete it, or name another file."
+        for name, value in self._description().items():
+            if (saved := run["model"].get(name, value)) != value:
+                raise ValueError(f"{refusal} It has {name}={saved!r}, not {value!r}.")
+        try:
+            self.model.load_weights(self._path)
+        except ValueError as error:
+            raise ValueError(f"{refusal} Its weights do not fit.") from error
+        start_at(self.model, self.params["epochs"] if run["stopped"] else run["epochs"])
+        if self.params["verbose"]:
+            state = "was stopped for good" if run["stopped"] else "resumes"
+            print(f"The run in {self._path} {state} after {run['epochs']} epochs")
+
+    def _save(self, epochs: int, stopped: bool = False) -> None:
+        self._epochs_saved = epochs
         if backend.process()[0] > 0:
             return
+        run = {"epochs": epochs, "stopped": bool(stopped), "model": self._description()}
         # Always the same draft, so that killed runs leave no pile of them.
         draft = self._path.with_name(f".draft-{self._path.name}")
         draft.parent.mkdir(parents=True, exist_ok=True)
         self.model.save_weights(draft)
         with h5py.File(draft, "r+") as file:
-            file.attrs["epochs_done"] = epochs_done
+            file.attrs["run"] = json.dumps(run)
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(self._path)

@@ -49,6 +49,7 @@ def normalized():
     penalty = keras.regularizers.L2(0.01)
     return keras.Sequential(
         [
+            layers.Dense(6, activity_regularizer=penalty),
             layers.Dense(16, use_bias=False, kernel_regularizer=penalty),
             layers.BatchNormalization(momentum=0.5),
             layers.Activation("tanh"),
@@ -100,7 +101,7 @@ def test_two_devices_train_as_one_does(tmp_path):
     assert_same_run(two, one)
     two[0].save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert not loaded.encoder.layers[1].synchronized
+    assert not loaded.encoder.layers[2].synchronized
     with on_devices(2):
         spread = keras.saving.load_model(tmp_path / "model.keras")
         results = spread.evaluate(*validation)
@@ -224,6 +225,7 @@ def test_the_other_calls_take_any_number_of_rows():
             return [
                 model.predict(x[:49], batch_size=16),
                 model.embed(x[:1]),
+                model.predict_on_batch(x[:5]),
                 model.evaluate(x[:49], y[:49], batch_size=16),
                 model.alignment_scores(x[:10], LABELED),
                 model.per_sample_gradients(x[:4])[0],
@@ -268,7 +270,9 @@ def test_what_replicas_cannot_compute_is_refused():
         masked = keras.Sequential([layers.Masking(), layers.BatchNormalization()])
         for message, model in {
             "Made outside it": make_model(augmenter=outside),
-            'gradients="jvp"': make_model(gradients="jacobian"),
+            "jacobian": make_model(gradients="jacobian"),
+            "steps_per": make_model(compile_with={"steps_per_execution": 2}),
+            "accumulation": make_model(compile_with=sgd(gradient_accumulation_steps=2)),
             "masked inputs": make_model(masked),
         }.items():
             with pytest.raises(ValueError, match=message):

@@ -247,6 +247,9 @@ def test_a_kept_checkpoint_resumes(tmp_path):
     assert model.fit(UNLABELED, LABELED, epochs=2, **options).epoch == []
     assert_same([model.predict(recorded["x"], verbose=0)], [recorded["y"]], 1e-5)
     assert model.fit(UNLABELED, LABELED, epochs=3, **options).epoch == [2]
+    options["callbacks"].append(keras.callbacks.LambdaCallback(lambda *_: 1 / 0))
+    with pytest.raises(ZeroDivisionError):
+        model.fit(UNLABELED, LABELED, epochs=4, **options)
     assert model.fit(UNLABELED, LABELED, verbose=0).epoch == [0]
 
 
@@ -283,3 +286,23 @@ def test_other_weights_are_not_taken_for_a_checkpoint_or_replaced(run, tmp_path)
         )
 
     assert path.read_bytes() == before
+
+
+def test_a_checkpoint_keeps_an_early_stop_and_its_best_weights(tmp_path):
+    def fit(**settings):
+        model = make_model(**settings)
+        callbacks = [
+            keras.callbacks.EarlyStopping("loss", 9, 1, restore_best_weights=True),
+            sfrl.callbacks.Checkpoint(tmp_path / "run.weights.h5"),
+        ]
+        history = model.fit(UNLABELED, LABELED, epochs=9, callbacks=callbacks, **QUICK)
+        return history.epoch, model.get_weights()
+
+    (first, best), (second, again) = fit(), fit()
+
+    assert (first, second) == ([0, 1], [])
+    assert_same(again, best)
+    with pytest.raises(ValueError, match=r"delete it.*temperature=0\.5, not 0\.1"):
+        fit(temperature=0.1)
+    with pytest.raises(ValueError, match=r"delete it.*do not fit"):
+        fit(encoder=sfrl.encoders.mlp((3, 3)))

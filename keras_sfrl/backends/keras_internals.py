@@ -1,5 +1,7 @@
 """Everything that the package takes from outside Keras's public API."""
 
+import threading
+from collections import UserList
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,6 +45,16 @@ def mark_as_called(model: keras.Model) -> None:
 def start_at(model: keras.Model, epoch: int | None) -> None:
     """Lets a callback's `on_train_begin` set the `initial_epoch` of `fit`."""
     model._initial_epoch = epoch
+
+
+class _ListOfThread(threading.local, UserList):
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index]
+
+
+def losses_by_thread() -> dict[str, Any]:
+    """Attributes with which a layer keeps each thread's `add_loss` terms apart."""
+    return {"_losses": _ListOfThread()}
 
 
 def layers_of(layer: keras.Layer) -> list[keras.Layer]:

@@ -133,7 +133,7 @@ def run_step(model: keras.Model, step: Callable, data: Nested) -> dict:
 
 
 def make_train_function(model: keras.Model, keras_function: Callable) -> Callable:
-    keras_function = replicas.with_shared_statistics(model, keras_function)
+    keras_function = replicas.with_replicated_layers(model, keras_function)
     if model.steps_per_execution > 1:
         return keras_function
     # Keras 3.15 reads inside the graph, which runs part of a step as a stream ends.

@@ -19,7 +19,7 @@ from keras_sfrl.backends.devices import (
     require_no_keras_distribution,
     unsupported,
 )
-from keras_sfrl.backends.keras_internals import layers_of
+from keras_sfrl.backends.keras_internals import layers_of, losses_by_thread
 
 _STRATEGIES = tf.distribute.MirroredStrategy, tf.distribute.OneDeviceStrategy
 _SEED_STRIDE = 1_000_003
@@ -39,10 +39,17 @@ def devices(model: keras.Model) -> Devices:
                 "Make the encoder, the augmenter, the model and the optimizers inside "
                 f"`strategy.scope()`. Made outside it: {variable.path}"
             )
-    if is_mirrored(model) and (model.gradients == "jacobian" or model.jit_compile):
-        raise ValueError(
-            'MirroredStrategy needs gradients="jvp", and jit_compile="auto" or False.'
-        )
+    optimizers = [getattr(o, "inner_optimizer", o) for o in model.optimizer.optimizers]
+    for option, is_set in {
+        'gradients="jacobian"': model.gradients == "jacobian",
+        "jit_compile=True": model.jit_compile,
+        "steps_per_execution": model.steps_per_execution > 1,
+        "gradient_accumulation_steps": any(
+            optimizer.gradient_accumulation_steps for optimizer in optimizers
+        ),
+    }.items():
+        if is_set and is_mirrored(model):
+            raise ValueError(f"`{option}` does not work under MirroredStrategy.")
     return Devices(strategy.num_replicas_in_sync)
 
 
@@ -134,34 +141,36 @@ def random_state(
         state.assign_sub([index * _SEED_STRIDE, 0])
 
 
-def with_shared_statistics(model: keras.Model, function: Callable) -> Callable:
-    """Synchronizes batch normalization while `function` runs, and only then.
+def with_replicated_layers(model: keras.Model, function: Callable) -> Callable:
+    """While `function` runs, replicas share batch statistics, and not their penalties.
 
-    A model saved with `synchronized=True` would open on no other back end.
+    Only then, since a model saved with `synchronized=True` opens on no other back end.
     """
     if not is_mirrored(model):
         return function
-    layers = layers_of(model.encoder) + layers_of(model.projector or model.encoder)
-    norms = [x for x in layers if isinstance(x, keras.layers.BatchNormalization)]
-    norms = [norm for norm in norms if norm.trainable]
-    if norms and any(map(_makes_mask, layers)):
+    layers = [x for part in model.networks.contrastive_layers for x in layers_of(part)]
+    if any(map(_normalizes, layers)) and any(map(_makes_mask, layers)):
         raise ValueError(
             "Keras cannot synchronize batch normalization of masked inputs under "
             "MirroredStrategy. Use `LayerNormalization`, or DataParallel on JAX."
         )
-    # Keras's `__setattr__` is slow.
-    settings = [vars(norm) for norm in norms if not norm.synchronized]
 
-    def synchronized(*arguments: Nested) -> Nested:
-        for setting in settings:
-            setting["synchronized"] = True
-        try:
+    def replicated(*arguments: Nested) -> Nested:
+        with contextlib.ExitStack() as undo:
+            for layer in layers:
+                changes = losses_by_thread()
+                if _normalizes(layer):
+                    changes["synchronized"] = True
+                own = vars(layer)  # Keras's `__setattr__` is slow.
+                undo.callback(own.update, {name: own[name] for name in changes})
+                own.update(changes)
             return function(*arguments)
-        finally:
-            for setting in settings:
-                setting["synchronized"] = False
 
-    return synchronized
+    return replicated
+
+
+def _normalizes(layer: keras.Layer) -> bool:
+    return isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
 
 
 def _makes_mask(layer: keras.Layer) -> bool:
@@ -181,7 +190,7 @@ def on_all_devices(model: keras.Model, function: Callable, spreads: bool) -> Cal
     def run(*arguments: Nested) -> Nested:
         return strategy.experimental_local_results(strategy.run(replica, arguments))[0]
 
-    return with_shared_statistics(model, run) if spreads else run
+    return with_replicated_layers(model, run) if spreads else run
 
 
 class WholeBatches(tf.distribute.DistributedDataset):

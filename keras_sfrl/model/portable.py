@@ -31,7 +31,14 @@ class Portable(RepairedTrainer):
 
     def predict_on_batch(self, x: Any) -> Any:
         with backend.whole_batches():
-            return super().predict_on_batch(x)
+            outputs = super().predict_on_batch(x)
+        # Under a TensorFlow strategy, Keras appends a copy for each further replica.
+        rows = len(keras.tree.flatten(x)[0])
+        return keras.tree.map_structure(lambda part: part[:rows], outputs)
+
+    def test_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        with backend.whole_batches():
+            return super().test_on_batch(*args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         with backend.whole_batches():

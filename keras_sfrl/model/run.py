@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 from keras_sfrl.backends import backend
+from keras_sfrl.backends.keras_internals import start_at
 from keras_sfrl.model import arguments, building, pretraining, shards, sources
 from keras_sfrl.model.progress import PRETRAINING
 from keras_sfrl.model.training_data import TrainingData
@@ -45,6 +46,7 @@ class Run(keras.callbacks.Callback):
     def prepare_model(self) -> None:
         """Builds all state before Keras starts, which cannot read a step's data."""
         model, labeled = self._fair_model, self._data.labeled
+        start_at(model, None)  # A run that was resumed has left its epoch there.
         model.prepare(labeled.x)
         if not model.progress.pretrained:
             sample = sources.take_rows(labeled.x, slice(32))

@@ -20,6 +20,8 @@ class ExportError(ValueError):
 
 
 def write_checked(servable: Servable, folder: Path) -> None:
+    if tf.distribute.has_strategy():
+        raise ExportError("Export outside `strategy.scope()`.")
     with _without_respelling_notes():
         _write(servable, folder)
         _check(servable, folder)
