@@ -1,6 +1,6 @@
 """The seconds that every public call and command takes, on a small and a large input.
 
-    KERAS_BACKEND=jax python -m benchmarks.calls [tables] [images] [commands]
+    KERAS_BACKEND=jax python -m benchmarks.calls [tables] [images] [commands] [studies]
 
 Each call is timed once, compiling included, as a program that makes it once would see.
 """
@@ -81,6 +81,11 @@ def tables(folder: Path, size: int) -> None:
         sfrl.TableClassifier.load(folder / "table.keras")
     with timed("`publish`"):
         sfrl.publish(model, folder / "versions", audit=audit)
+
+
+def studies(folder: Path, size: int) -> None:
+    table = with_few_labels(made_up_table(TABLE_ROWS[size]))
+    model = sfrl.TableClassifier(ignore=["group"], random_state=0, verbose=0)
     with timed("`tune`, 2 trials"):
         sfrl.tuning.tune(table, "label", classifier=model, trials=2)
     with timed("`compare`, 2 splits"):
@@ -168,7 +173,7 @@ def commands(folder: Path, size: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (tables, images, commands)}
+    parts = {part.__name__: part for part in (tables, images, commands, studies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     for name in parser.parse_args().parts:

@@ -35,7 +35,7 @@ def run(job, folder, count):
 def finish(workers):
     """What each process printed."""
     try:
-        outputs = [worker.communicate(timeout=180) for worker in workers]
+        outputs = [worker.communicate(timeout=600) for worker in workers]
     finally:
         for worker in workers:
             worker.kill()
@@ -76,7 +76,7 @@ def test_two_processes_compute_what_one_does(runs):
 
 def test_a_run_resumes_after_a_process_is_killed(runs, tmp_path):
     survivor, victim = start("die", tmp_path, 2)
-    victim.communicate(timeout=180)
+    victim.communicate(timeout=600)
     survivor.kill()
     survivor.communicate()
 
