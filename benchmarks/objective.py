@@ -20,7 +20,8 @@ from scipy import special
 
 import keras_sfrl as sfrl
 from benchmarks import table_tasks
-from keras_sfrl.frames.writing import to_plain, write_text
+from keras_sfrl.files import write_text
+from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.tables.decisions import calibrating_scale, row_losses
 from keras_sfrl.tuning import space
 from keras_sfrl.tuning.objective import objective

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import image_tasks, report, table_tasks
 from keras_sfrl.comparison import names
-from keras_sfrl.frames.writing import write_text
+from keras_sfrl.files import write_text
 from keras_sfrl.tables.schema import UnknownCellsWarning
 from recipes import fashion
 

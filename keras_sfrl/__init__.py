@@ -35,7 +35,7 @@ __all__ = [
     "read_table",
     "tuning",
 ]
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __getattr__ = _lazy.loader(
     __name__,

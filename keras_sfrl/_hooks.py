@@ -7,6 +7,7 @@ from types import ModuleType
 import wrapt
 
 _SAVED_CLASSES = {
+    "BackboneEncoder": "keras_sfrl.encoders.backbones",
     "Classifier": "keras_sfrl.model.heads",
     "FairContrastiveModel": "keras_sfrl.model.fair_model",
     "ImageAugmenter": "keras_sfrl.augmenters",

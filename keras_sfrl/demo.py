@@ -9,7 +9,8 @@ from keras_sfrl.comparison import names
 from keras_sfrl.comparison.peers import LabeledOnly
 from keras_sfrl.comparison.splits import split_rows
 from keras_sfrl.datasets import load_adult
-from keras_sfrl.frames.writing import require_writable, write_table
+from keras_sfrl.files import require_writable
+from keras_sfrl.frames.writing import write_table
 from keras_sfrl.publishing import publish
 from keras_sfrl.tables.classifier import TableClassifier
 

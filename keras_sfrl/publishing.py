@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_sfrl.auditing.groups import group_name
 from keras_sfrl.auditing.report import render
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.comparison.result import FAIRNESS_METRICS
+from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP
 from keras_sfrl.frames.classes import class_keys
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.serving.export import drafted
@@ -40,7 +42,8 @@ def publish(
         model: a `TableClassifier`, a `FairContrastiveModel`, or one from `fit_head`.
         folder: such as "saved_models/loans".
         audit: for the model card: an audit of this model, or its JSON file.
-        classes: their names, for a Keras model. Without them, `label` is an index.
+        classes: their names, for a Keras model that does not know them. Without any,
+            or with `range(n)`, `label` is an index.
 
     Returns:
         The version's folder.
@@ -55,7 +58,7 @@ def publish(
         raise ValueError(f"{folder} must be a folder of numbered versions, or new.")
     servable = model.servable(classes)
     card = _card(servable, folder.resolve().name, _audit_figures(audit, servable))
-    with drafted(servable, folder) as draft:
+    with drafted(servable, folder, folder) as draft:
         (draft / "model_card.md").write_text(card, "utf-8")
         for name, signature in servable.signatures.items():
             request = {"signature_name": name, "instances": [_row(signature.sample)]}
@@ -116,7 +119,8 @@ def _audit_figures(audit: Any, servable: Servable) -> dict[str, Any] | None:
     try:
         is_file = not isinstance(audit, Audit)
         figures = json.loads(Path(audit).read_bytes()) if is_file else audit.to_dict()
-        summary = {name: figures[name] for name in _AUDIT_FIGURES}
+        judged = figures.get("without_small_groups") or figures
+        summary = {name: judged[name] for name in _AUDIT_FIGURES}
         found = {
             key: figures[key] for key in ("warnings", "findings", "by_group", "rows")
         }
@@ -137,7 +141,27 @@ def _audit_figures(audit: Any, servable: Servable) -> dict[str, Any] | None:
             f"The audit is of another model: it has the classes {classes}, and this "
             f"model has {own}."
         )
-    return found | {"summary": summary}
+    omits_small = judged is not figures
+    return _without_rare_groups(found) | {
+        "summary": summary,
+        "omits_small": omits_small,
+    }
+
+
+def _without_rare_groups(audit: dict[str, Any]) -> dict[str, Any]:
+    """A card gets shared, and a group of a few rows may point to a person."""
+    kept = [row for row in audit["by_group"] if row["size"] >= FEWEST_ROWS_TO_KEEP]
+    rare = {
+        group_name(row["group"].values(), row["group"])
+        for row in audit["by_group"]
+        if row["size"] < FEWEST_ROWS_TO_KEEP
+    }
+    findings = [
+        sentence
+        for sentence in audit["findings"]
+        if not any(re.search(rf"(“|[:;] ){re.escape(n)}[”;.]", sentence) for n in rare)
+    ]
+    return audit | {"by_group": kept, "findings": findings, "rare_groups": len(rare)}
 
 
 def _card(servable: Servable, name: str, audit: dict[str, Any] | None) -> str:

@@ -10,7 +10,6 @@ labeled batch and the number of epochs are ours.
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import keras
@@ -39,15 +38,8 @@ parser.add_argument("--out", type=Path, default=Path("results/celeba"))
 args = parser.parse_args()
 preset = PRESETS[args.preset]
 
-# A backup of a run with other settings would be resumed, and its audit rows may differ.
-settings = json.dumps(
-    {k: v for k, v in vars(args).items() if k != "epochs"}, default=str
-)
-record = args.out / "settings.json"
 if (args.out / "model.keras").exists():
     parser.error(f"{args.out} holds a finished run: give another --out")
-if (args.out / "backup").exists() and record.read_text("utf-8") != settings:
-    parser.error(f"{args.out} holds a run with other settings: give another --out")
 
 split = {
     "labeled": args.labeled or preset["labeled"],
@@ -92,15 +84,12 @@ model = sfrl.FairContrastiveModel(
 )
 model.compile(keras.optimizers.Adam(1e-3), keras.optimizers.Adam(1e-3))
 args.out.mkdir(parents=True, exist_ok=True)
-record.write_text(settings, "utf-8")
 model.fit(
     data.unlabeled,
     labeled=data.labeled,
     epochs=preset["epochs"] if args.epochs is None else args.epochs,
     callbacks=[
-        keras.callbacks.BackupAndRestore(
-            args.out / "backup", double_checkpoint=True, delete_checkpoint=False
-        ),
+        sfrl.callbacks.Checkpoint(args.out / "checkpoint.weights.h5"),
         keras.callbacks.CSVLogger(args.out / "history.csv", append=True),
     ],
 )

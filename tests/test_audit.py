@@ -261,6 +261,64 @@ def test_bad_input_is_an_error(changes, message):
         sfrl.audit(**good | changes)
 
 
+def two_groups(recall_of_a=0.9, recall_of_b=0.6):
+    """Each has 200 rows of each class, and a tenth of its negatives is predicted 1."""
+    y, groups = np.tile(np.repeat([0, 1], 200), 2), np.repeat(["a", "b"], 400)
+    rates = np.repeat([0.1, recall_of_a, 0.1, recall_of_b], 200)
+    return y, (np.arange(800) % 200 < 200 * rates).astype(int), groups
+
+
+def test_the_headline_is_about_the_large_groups():
+    y, predicted, groups = two_groups()
+
+    result = sfrl.audit([*y, 1], [*predicted, 0], sensitive_features=[*groups, "c"])
+
+    assert "serves “b” worst" in result.findings[0]
+    assert "“c”" not in result.findings[0] + result.findings[1]
+    assert "too small to judge, and are marked small: “c”" in result.findings[-1]
+    figures = result.to_dict()
+    assert figures["worst_group_accuracy"]["value"] == 0
+    assert figures["without_small_groups"]["worst_group_accuracy"]["value"] == 0.75
+
+
+def test_a_small_group_that_clearly_fares_worse_is_still_named():
+    y, predicted, groups = two_groups()
+    more = {"sensitive_features": [*groups, *"c" * 20]}
+
+    result = sfrl.audit([*y, *[0, 1] * 10], [*predicted, *[1, 0] * 10], **more)
+
+    assert "more often than chance explains for “c”" in result.findings[-1]
+
+
+def test_a_group_with_no_labels_leaves_the_others_gaps_standing():
+    y, predicted, groups = two_groups()
+    more = {"sensitive_features": [*groups, *["c"] * 50]}
+
+    result = sfrl.audit([*y, *[None] * 50], [*predicted, *[1] * 50], **more)
+
+    assert result.metrics["equalized_odds_sum"].value == pytest.approx(0.3)
+    assert "left out of the accuracy and odds gaps" in result.findings[-1]
+
+
+@pytest.mark.parametrize(
+    ("recall", "warning"), [(0.01, "almost no positives"), (0.11, "than chance")]
+)
+def test_a_model_that_tells_nobody_apart_is_not_presented_as_fair(recall, warning):
+    y, predicted, groups = two_groups(recall, recall)
+
+    result = sfrl.audit(y, predicted, sensitive_features=groups)
+
+    assert warning in result.warnings[0]
+    assert repr(result).startswith("Warning")
+    assert sfrl.audit(y, two_groups()[1], sensitive_features=groups).warnings == []
+
+
+def test_a_name_that_spells_like_a_missing_value_is_a_group():
+    result = sfrl.audit(None, [0, 1, 1], sensitive_features=["NA", "EU", None])
+
+    assert list(result.by_group.index) == ["EU", "NA", "(missing)"]
+
+
 def test_a_measurement_as_the_group_is_refused():
     y = np.arange(20_000) % 2
 

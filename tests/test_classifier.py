@@ -9,10 +9,11 @@ import h5py
 import keras
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 from helpers import BACKEND, run_python
 from loans import TEST, TRAIN, fitted, loans, make_classifier
-from scipy import special
+from scipy import sparse, special
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -21,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 
 import keras_sfrl as sfrl
 from keras_sfrl.tables import decisions
-from keras_sfrl.tables.rows import Rows, training_classes
+from keras_sfrl.tables.rows import Rows
 from keras_sfrl.tables.schema import to_matrix
 
 SAVED = Path(__file__).parent / "saved"
@@ -173,6 +174,7 @@ def test_calibration_undoes_a_pull_towards_even_odds():
 
 
 @any_backend
+@pytest.mark.slow
 def test_probabilities_are_truer_risks_than_the_networks_own():
     table = loans(3500)
     table.loc[::8, "repaid"] = table.repaid.map({"no": "yes", "yes": "no"})
@@ -201,7 +203,7 @@ def test_the_positive_class_and_threshold_decide_and_are_saved(tmp_path):
     pd.testing.assert_frame_equal(loaded.columns_, model.columns_)
 
 
-@pytest.mark.core
+@pytest.mark.slow
 def test_a_file_opens_in_a_new_process_on_another_back_end(tmp_path):
     path = tmp_path / "model.keras"
     fitted().save(path)
@@ -243,7 +245,9 @@ def test_a_file_holds_no_pickle_and_no_rows(tmp_path):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize(("version", "additions"), [(1, (0, 0)), (2, (0.9, 0.5))])
+@pytest.mark.parametrize(
+    ("version", "additions"), [(1, (0, 0)), (2, (0.9, 0.5)), (3, (0.9, 0.5))]
+)
 def test_a_table_model_of_each_format_opens_and_predicts_the_same(version, additions):
     expected = pd.read_csv(SAVED / f"table_format_{version}.csv")
 
@@ -254,6 +258,20 @@ def test_a_table_model_of_each_format_opens_and_predicts_the_same(version, addit
     np.testing.assert_allclose(probabilities, expected.probability, atol=1e-5)
     assert model.predict(expected).tolist() == expected.prediction.tolist()
     assert (model.positive, model.threshold) == ("no", 0.7)
+
+
+@any_backend
+def test_an_older_model_keeps_its_positive_class_and_its_reading_of_cells(tmp_path):
+    expected = pd.read_csv(SAVED / "table_cells_format_2.csv", dtype={"age": str})
+    old = sfrl.TableClassifier.load(SAVED / "table_cells_format_2.keras")
+    old.save(tmp_path / "again.keras")
+
+    for model in old, sfrl.TableClassifier.load(tmp_path / "again.keras"):
+        with pytest.warns(UserWarning, match="does not know"):
+            probabilities = model.predict_proba(expected)
+        assert (model.classes_.tolist(), model.positive_) == (["Yes", "no"], "no")
+        np.testing.assert_allclose(probabilities[:, 1], expected.probability, atol=1e-5)
+        assert model.decide(probabilities).tolist() == expected.prediction.tolist()
 
 
 @any_backend
@@ -287,6 +305,7 @@ def test_the_blend_is_the_mean_of_the_network_and_a_regression_on_all_labels():
 
 
 @any_backend
+@pytest.mark.slow
 def test_no_regression_is_blended_into_a_pattern_that_it_cannot_follow():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(900, 2)))
     labels = (frame[0] * frame[1] > 0).to_numpy()
@@ -372,9 +391,55 @@ def test_bad_input_is_an_error(settings, labels, message):
         make_classifier(**settings).fit(TRAIN, labels)
 
 
-def test_scikit_learns_mark_for_unlabeled_rows_gets_a_warning():
-    with pytest.warns(UserWarning, match="commonest label is -1"):
-        training_classes(pd.Series([0, 1] * 10 + [-1] * 100))
+@any_backend
+def test_it_takes_polars_arrays_and_numbered_columns_as_it_takes_names(tmp_path):
+    numbered = pd.DataFrame(TRAIN[["income", "age", "sex", "repaid"]].to_numpy())
+    numbered.columns = [10, 20, 30, 4]
+    model = make_classifier(ignore=(30,), epochs=0).fit(numbered, 4)
+    model.save(tmp_path / "m.keras")
+    loaded = sfrl.TableClassifier.load(tmp_path / "m.keras")
+
+    assert loaded.columns_.type.tolist() == ["number"] * 2 + ["left out"] * 2
+    np.testing.assert_array_equal(
+        loaded.predict_proba(numbered.to_numpy()), model.predict_proba(numbered)
+    )
+    assert clone(loaded).read(numbered, 4).schema == list(model.model_.schema)
+    frame = polars.from_pandas(TEST)
+    audits = (
+        fitted().audit(frame, frame["repaid"], groups=frame[["sex"]]),
+        fitted().audit(TEST, groups="sex"),
+    )
+    assert audits[0].to_dict() == audits[1].to_dict()
+    with pytest.raises(ValueError, match=r"sparse.*toarray"):
+        model.fit(sparse.eye(400).tocsr(), TRAIN.repaid)
+
+
+@any_backend
+def test_a_private_cell_reaches_no_file(tmp_path):
+    remarks = [f"secret {letter}" for letter in "abcdefghij"]
+    table = TRAIN.assign(note=[*remarks, *["none", "seen"] * 195])
+    table.loc[5, "income"] = 987654
+    model = make_classifier(epochs=0).fit(table, "repaid")
+    audited = TEST.assign(note="none", sex=["secret", *TEST.sex[1:]])
+
+    model.save(tmp_path / "m.keras")
+    sfrl.publish(model, tmp_path, audit=model.audit(audited, groups="sex"))
+
+    zipfile.ZipFile(tmp_path / "m.keras").extractall(tmp_path / "unzipped")
+    held = b"".join(f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
+    assert b"seen" in held
+    for private in b"secret", b"987654", np.float32(987654).tobytes():
+        assert private not in held
+
+
+@any_backend
+def test_an_audit_says_first_what_share_the_model_was_trained_on():
+    def audit(*tables):
+        return fitted().audit(pd.concat(tables), groups="sex")
+
+    assert "trained on nearly all of these rows" in audit(TRAIN).warnings[0]
+    assert audit(TRAIN[:150], TEST).trained_share == pytest.approx(1 / 3, abs=0.1)
+    assert audit(TEST).warnings == []
 
 
 def test_it_must_be_fitted_first():

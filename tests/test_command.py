@@ -80,6 +80,7 @@ def test_the_demo_is_quiet_and_writes_a_useful_model(tmp_path):
     assert audit.by_column["sex"].summary.value.worst_group_accuracy > 0.78
 
 
+@pytest.mark.slow
 def test_the_recipe_for_ones_own_table_withholds_the_groups(tmp_path):
     tables = tmp_path / "train.csv", tmp_path / "test.csv"
     options = "--label", "repaid", "--groups", "sex", "--out", tmp_path / "results"
@@ -92,6 +93,7 @@ def test_the_recipe_for_ones_own_table_withholds_the_groups(tmp_path):
 
 
 @pytest.mark.usefixtures("only_logistic_regression")
+@pytest.mark.slow
 def test_the_compas_recipe_keeps_the_usual_rows_and_columns(monkeypatch, capsys):
     """On made-up rows in the layout of ProPublica's file."""
     rng = np.random.default_rng(0)
@@ -115,6 +117,7 @@ def test_the_compas_recipe_keeps_the_usual_rows_and_columns(monkeypatch, capsys)
 
 
 @pytest.mark.usefixtures("only_logistic_regression")
+@pytest.mark.slow
 def test_compare_takes_a_separate_audit_table(tmp_path):
     loans(labeled=200).drop(columns="sex").to_parquet("train.parquet")
     tables = "train.parquet --audit-table test.csv --label repaid --groups sex"
@@ -123,6 +126,17 @@ def test_compare_takes_a_separate_audit_table(tmp_path):
 
     assert "cannot tell" in read_json(tmp_path / "c.json")["verdict"][0]
     assert "Did it help?" in (tmp_path / "c.html").read_text("utf-8")
+
+
+def test_predictions_stay_row_for_row_past_a_blank_row(tmp_path):
+    fitted().save("m.keras")
+    lines = TEST.to_csv(index=False, sep=";", decimal=",").splitlines(keepends=True)
+    (tmp_path / "t.csv").write_text("".join([*lines[:5], ";" * 7 + "\n", *lines[5:]]))
+
+    assert run("predict m.keras t.csv --out out.csv") == 0
+
+    output = pd.read_csv("out.csv").drop(4).iloc[:, 1:]
+    np.testing.assert_allclose(output, fitted().predict_proba(TEST))
 
 
 def test_new_categories_are_counted_in_one_line(capsys):

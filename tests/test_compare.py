@@ -13,7 +13,7 @@ from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.result import FAIRNESS_METRICS, Comparison, mean_over_splits
 from keras_sfrl.comparison.splits import split_rows
 
-any_backend = pytest.mark.any_backend
+pytestmark = pytest.mark.any_backend
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def compare(table=TRAIN, **options):
     return sfrl.compare(table, "repaid", **options)
 
 
-@any_backend
+@pytest.mark.slow
 def test_every_model_and_ceiling_trains_and_is_reported():
     classifier = make_classifier(units=(16,), learning_rate=0.01)
 
@@ -123,7 +123,8 @@ def made_up(ours, one_class=False):
     metrics = "accuracy", "true_positive_rate", "selection_rate", *FAIRNESS_METRICS
     records = [
         {"seed": seed, "model": model, "matched": matched, "smallest_group": 99}
-        | {"one_class": one_class and model == names.OURS}
+        | dict.fromkeys(["one_class", "useless"], one_class and model == names.OURS)
+        | {"omits_small_groups": False}
         | dict.fromkeys(metrics, value)
         for model, values in figures.items()
         for seed, value in enumerate(values)

@@ -119,6 +119,7 @@ def test_two_devices_train_as_one_does(tmp_path):
     ],
     ids=["clipping", "fewer hard rows than devices", "eager"],
 )
+@pytest.mark.slow
 def test_options_mean_what_they_do_on_one_device(case):
     def make():
         return make_model(normalized(), **case())
@@ -129,6 +130,7 @@ def test_options_mean_what_they_do_on_one_device(case):
 
 
 @several
+@pytest.mark.slow
 def test_batches_are_trimmed_to_a_multiple_of_the_devices():
     def make():
         return make_model(compile_with=sgd())
@@ -181,6 +183,7 @@ def test_each_device_draws_anew_for_its_rows(place):
 
 
 @several
+@pytest.mark.slow
 def test_each_device_encodes_only_its_share_of_the_rows():
     seen = set()
 
@@ -215,6 +218,7 @@ def test_a_halted_step_is_undone_on_every_device():
 
 
 @several
+@pytest.mark.slow
 def test_the_other_calls_take_any_number_of_rows():
     x, y = HELD_OUT
 
@@ -236,6 +240,7 @@ def test_the_other_calls_take_any_number_of_rows():
 
 @only_on("tensorflow")
 @pytest.mark.parametrize("names", [["cpu:0"], ["cpu:0", "cpu:1"]])
+@pytest.mark.slow
 def test_fit_may_be_called_outside_the_strategys_scope(names):
     with mirrored(*names).scope():
         model = make_model(compile_with=sgd())
@@ -247,6 +252,7 @@ def test_fit_may_be_called_outside_the_strategys_scope(names):
 
 
 @several
+@pytest.mark.slow
 def test_a_table_classifier_trains_on_two_devices():
     def probabilities(count):
         table = loans(200)
@@ -305,6 +311,7 @@ scope = contextlib.nullcontext()
 }
 
 
+@pytest.mark.slow
 def test_other_setups_are_refused_in_favor_of_what_works():
     printed = run_python(
         "-c",

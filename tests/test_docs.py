@@ -15,6 +15,7 @@ from loans import loans, make_classifier
 from PIL import Image
 
 import keras_sfrl as sfrl
+from keras_sfrl.cli.main import main
 
 pytestmark = pytest.mark.any_backend
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -45,6 +46,7 @@ SMALLER = {
     r"(trials[ =])20": r"\g<1>2",
     "max_epochs=9": "max_epochs=2",
     "keras-sfrl compare": r"\g<0> --splits 2",
+    "keras-sfrl (train|compare|tune)": r"\g<0> --epochs 1",
 }
 
 
@@ -65,6 +67,11 @@ def write_users_files(folder, page):
     people = people.assign(sex=["f", "m"] * 150, race=["a", "b", "c"] * 100)
     for name in "people", "new", "known":
         people.to_csv(folder / f"{name}.csv", index=False)
+    if page == "command":  # As the demo writes them, but smaller.
+        adult = sfrl.datasets.load_adult()
+        (folder / "demo").mkdir()
+        adult[:300].drop(columns=["sex", "race"]).to_csv("demo/train.csv", index=False)
+        adult[-300:].to_csv("demo/audit.csv", index=False)
     if page == "serving":
         inputs = people[["income", "owns home", "sex"]]
         make_classifier().fit(inputs, people.outcome).save(folder / "model.keras")
@@ -81,7 +88,7 @@ def write_users_files(folder, page):
 @pytest.mark.parametrize(
     "page", [page for page in sorted(PAGES) if blocks(page, "python") or commands(page)]
 )
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, monkeypatch):
     def run(*arguments, backend="tensorflow"):
         done = subprocess.run(
             [sys.executable, *arguments],
@@ -92,9 +99,11 @@ def test_the_examples_run(page, tmp_path):
         )
         assert done.returncode == 0, (arguments, done.stderr[-3000:])
 
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     write_users_files(tmp_path, page)
-    for arguments in [["demo"]] * (page == "command") + commands(page):
-        run("-m", "keras_sfrl", *arguments)
+    for arguments in commands(page):
+        assert main(arguments) == 0
     programs = {}
     for block in blocks(page, "python"):
         backend = "jax" if "keras.distribution" in block else "tensorflow"

@@ -55,7 +55,7 @@ def image_model(value_range=(0, 255), dtype="uint8"):
     return model, x
 
 
-@pytest.mark.core
+@pytest.mark.slow
 def test_tensorflow_alone_serves_raw_adult_rows_and_images(tmp_path):
     adult = sfrl.datasets.load_adult()
     train, test = adult[:600], adult[-3000:]
@@ -81,6 +81,7 @@ def test_tensorflow_alone_serves_raw_adult_rows_and_images(tmp_path):
     assert images["label"].tolist() == images["probabilities"].argmax(axis=1).tolist()
 
 
+@pytest.mark.core
 def test_custom_layers_of_a_script_export(tmp_path):
     def squash(x):
         return ops.tanh(x) / 2
@@ -146,6 +147,14 @@ class TestTables:
         close(answer["probabilities"], model.predict_proba(frame))
         assert answer["label"].astype(str).tolist() == model.predict(frame).tolist()
         assert (model.predict(frame) != fitted().predict(frame)).any()
+
+    @pytest.mark.any_backend
+    def test_pandas_output_does_not_get_in_the_way(self, tmp_path):
+        model = copy.copy(fitted()).set_output(transform="pandas")
+
+        model.export(tmp_path / "a")
+
+        assert (tmp_path / "a" / "saved_model.pb").is_file()
 
     def test_an_unfitted_model_is_refused(self, tmp_path):
         with pytest.raises(ValueError, match="not fitted"):

@@ -4,14 +4,21 @@ import keras
 import numpy as np
 import pytest
 from golden_cases import CASES, check_one_iteration, load
-from helpers import MODES, assert_same, only_on
+from helpers import BACKEND, MODES, assert_same, only_on
 
 from keras_sfrl.method import losses
 
-pytestmark = pytest.mark.core
+# Each back end's usual mode is tried most widely.
+USUAL = {"tensorflow": "graph", "jax": "xla", "torch": "eager"}[BACKEND]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode",
+    [
+        pytest.param(m, marks=pytest.mark.core if m == USUAL else pytest.mark.slow)
+        for m in MODES
+    ],
+)
 @pytest.mark.parametrize("gradients", ["jvp", "jacobian"])
 @pytest.mark.parametrize("name", CASES)
 def test_one_iteration_through_fit(name, gradients, mode):
@@ -20,6 +27,7 @@ def test_one_iteration_through_fit(name, gradients, mode):
 
 @only_on("torch")
 @pytest.mark.parametrize("gradients", ["jvp", "jacobian"])
+@pytest.mark.slow
 def test_one_iteration_under_torch_compile(gradients):
     check_one_iteration("identical_views", gradients, {"jit_compile": True})
 

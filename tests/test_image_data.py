@@ -1,15 +1,17 @@
 """Pipelines from a real TFDS builder and from folders, all made of local files."""
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow_datasets as tfds
 from helpers import QUICK, assert_finite, make_model
-from pictures import numbered, numbers_in, save
+from pictures import numbered, numbers_in, save, squares
 from PIL import Image, ImageOps
 
 import keras_sfrl as sfrl
 from keras_sfrl.datasets import from_folder, from_tfds, read_folder
+from keras_sfrl.model.origin import Origin
 
 any_backend = pytest.mark.any_backend
 FACES = {"label": "attributes/Smiling", "groups": "attributes/Male", "image_size": 8}
@@ -260,7 +262,7 @@ def test_a_table_that_does_not_fit_the_folder_is_an_error(listed, tmp_path):
         (pd.concat([listed, listed[:1]]), "lists 'a/19.png' twice"),
         (listed.assign(file=listed.file.str[2:]), "20 of.*'0.png'.*like 'a/0.png'"),
         (listed.rename(columns={"label": "labels"}), "nearest is 'labels'"),
-        (listed.assign(label=np.arange(20) % 3 - 1), "If it means no label"),
+        (listed.assign(label=np.arange(20) % 3 - 1), "Is -1 a class"),
     ]:
         with pytest.raises(ValueError, match=message):
             from_folder(tmp_path / "images", image_size=4, table=table)
@@ -288,6 +290,124 @@ def test_photos_as_cameras_and_scanners_save_them_give_the_clean_image(tmp_path)
     expected = np.asarray(ImageOps.fit(clean, (10, 10), Image.Resampling.BILINEAR))
     assert len(images) == 9
     assert np.abs(images.numpy() - expected[..., None].astype(int)).max() <= 3
+
+
+def pets(folder, classes, numbers):
+    """Pictures in class folders, and a table of their groups."""
+    files = [f"{classes[n % 2]}/{n}.png" for n in numbers]
+    for file, n in zip(files, numbers, strict=True):
+        save(squares(2, seed=n, shape=(8, 8, 3))[0][n % 2], folder / file)
+    labels = [file.partition("/")[0] for file in files]
+    table = pd.DataFrame(
+        {"file": files, "label": labels, "coat": np.array(numbers) % 3}
+    )
+    return {"folder": folder, "table": table, "groups": "coat", "image_size": 8}
+
+
+@any_backend
+def test_a_model_knows_its_classes_and_its_training_images(tmp_path):
+    given = pets(tmp_path / "a", ["cat", "dog"], range(120))
+    data = from_folder(**given, labeled=30, batch_size=16)
+    trained = make_model(sfrl.encoders.conv_net([4]), keras.layers.Identity())
+    trained.fit(data.unlabeled, data.labeled.map(lambda x, y: (x, y)), **QUICK)
+    trained.save(tmp_path / "m.keras")
+    model = keras.saving.load_model(tmp_path / "m.keras")
+    foxes = from_folder(**pets(tmp_path / "b", ["dog", "fox"], range(200, 220)))
+
+    assert model.classes == ["cat", "dog"]
+    assert data.audit_model(model).trained_share == 0
+    reused = from_folder(**given, audit=0.8, seed=1).audit_model(model)
+    assert "was trained on about" in reused.warnings[0]
+    assert reused.trained_share == pytest.approx(0.8, abs=0.15)
+    for mistake in (
+        lambda: foxes.audit_model(model),
+        lambda: model.evaluate(foxes.audit),
+        lambda: sfrl.publish(model, tmp_path / "out", classes=["dog", "cat"]),
+    ):
+        with pytest.raises(
+            ValueError, match=r"trained on the classes \['cat', 'dog'\]"
+        ):
+            mistake()
+    assert model.servable().classes.tolist() == ["cat", "dog"]
+    assert model.servable(range(2)).classes.tolist() == [0, 1]
+    assert reused.model == trained.digest()
+    assert Origin.inherited_from(model.encoder).seen is model.origin.seen
+
+
+@any_backend
+def test_classes_that_are_numbers_go_by_name_too(tmp_path):
+    data = from_folder(**pets(tmp_path, [0, 1], range(20)), audit=0.5)
+    model = make_model(
+        sfrl.encoders.conv_net([4]), keras.layers.Identity(), num_classes=3
+    )
+    model.build((None, 8, 8, 3))
+
+    model.origin.classes = [-1, 0, 1]
+    assert data.audit_model(model).counts.actual.sum(axis=0)[0] == 0
+    model.origin.classes = [1, 2, 3]
+    with pytest.raises(ValueError, match="trained on the classes"):
+        data.audit_model(model)
+
+
+@any_backend
+def test_a_folder_that_may_be_unlabeled_is_an_error_with_an_option_for_each(tmp_path):
+    for number, name in enumerate(["NA", "EU", "unlabeled_parts", "Unlabelled"]):
+        save(numbered(number), tmp_path / name / "a.png")
+
+    def classes(**options):
+        return from_folder(tmp_path, image_size=8, audit=0, **options).classes
+
+    with pytest.raises(ValueError, match=r"'unlabeled_parts'.*classes=.*unlabeled="):
+        classes()
+    assert classes(classes="all") == ["EU", "NA", "unlabeled_parts"]
+    assert classes(unlabeled="unlabeled_parts") == ["EU", "NA"]
+
+
+@any_backend
+@pytest.mark.parametrize("bits", [8, 12])
+def test_few_bits_in_a_16_bit_file_get_the_full_range_by_one_rule(bits, tmp_path):
+    for number in 10, 250:
+        deep = np.full((8, 8), number << (bits - 8), "uint16")
+        save(deep, tmp_path / f"{number}.png")
+
+    with pytest.raises(ValueError, match=f"nearly black.*bit_depth={bits}"):
+        read_folder(tmp_path, image_size=8)
+    assert numbers_in(read_folder(tmp_path, image_size=8, bit_depth=bits)[0]) == [
+        10,
+        250,
+    ]
+
+
+@any_backend
+def test_files_with_the_same_pixels_stay_on_one_side(tmp_path):
+    for number in range(40):
+        folder = tmp_path / "ab"[number % 2]
+        save(numbered(6 * number), folder / f"{number}.jpg")
+        save(numbered(6 * number), folder / f"{number} (2).jpg", comment="a copy")
+        save(Image.open(folder / f"{number}.jpg"), folder / f"{number}.png")
+
+    data = from_folder(tmp_path, image_size=8, audit=0.5)
+
+    assert len(audited := numbers_in(data.audit)) > 10
+    assert not {*audited} & {*numbers_in(data.labeled), *numbers_in(data.unlabeled)}
+
+
+@any_backend
+def test_links_bring_each_image_once(tmp_path):
+    for path in "photos/cat/a.png", "elsewhere/b.png":
+        save(numbered(1), tmp_path / path)
+    for link, target in (
+        ("cat/up", "photos"),
+        ("all", "."),
+        ("a", "photos/cat"),
+        ("dog", "elsewhere"),
+    ):
+        (tmp_path / "photos" / link).symlink_to(tmp_path / target)
+
+    assert read_folder(tmp_path / "photos", image_size=8)[1] == [
+        "cat/a.png",
+        "dog/b.png",
+    ]
 
 
 @any_backend

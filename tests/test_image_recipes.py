@@ -99,7 +99,7 @@ def test_celeba_from_a_copy_resumes_after_an_interruption(run, tmp_path, monkeyp
         patch.setattr(keras.callbacks.CSVLogger, "on_epoch_begin", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(line)
-    with pytest.raises(SystemExit):
+    with pytest.raises(ValueError, match="another run's"):
         run(f"{line} --seed 1")
     found = run(line)
 

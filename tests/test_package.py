@@ -1,5 +1,7 @@
 """The package as a whole: its imports, its data and its recipe."""
 
+import doctest
+import importlib
 import os
 import re
 import subprocess
@@ -34,6 +36,19 @@ def test_every_saved_class_is_in_a_kept_model():
     configs = [zipfile.Path(path, "config.json").read_text() for path in kept]
 
     assert set(re.findall(r"keras_sfrl>\w+", "".join(configs))) == saved_classes()
+
+
+@pytest.mark.any_backend
+def test_the_docstrings_examples_run():
+    root, runner = Path(sfrl.__file__).parent, doctest.DocTestRunner()
+    for path in (p for p in root.rglob("*.py") if ">>> " in p.read_text("utf-8")):
+        parts = path.relative_to(root.parent).with_suffix("").parts
+        for example in doctest.DocTestFinder().find(
+            importlib.import_module(".".join(parts))
+        ):
+            runner.run(example)
+
+    assert runner.failures == 0 < runner.tries
 
 
 @pytest.mark.any_backend
@@ -99,6 +114,7 @@ def test_the_adult_recipe_beats_the_majority_class_for_both_sexes():
 
 
 @only_on("jax", "torch")
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_small_and_without_tensorflow(tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise ImportError")
     small = (

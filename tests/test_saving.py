@@ -28,7 +28,6 @@ from keras import layers
 
 import keras_sfrl as sfrl
 
-pytestmark = pytest.mark.core
 TESTS = Path(__file__).parent
 FIT = {"batch_size": 24, "labeled_batch_size": 16, "pretrain_epochs": 2, "verbose": 0}
 RESUME = f"""
@@ -77,6 +76,7 @@ def run(tmp_path_factory):
     return model, folder / "2.keras"
 
 
+@pytest.mark.core
 def test_a_new_process_resumes_exactly(run):
     model, path = run
 
@@ -86,6 +86,7 @@ def test_a_new_process_resumes_exactly(run):
     assert_same(weights, model.get_weights())
 
 
+@pytest.mark.slow
 def test_another_back_end_loads_and_goes_on(run):
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
     if not importlib.util.find_spec(other):
@@ -99,6 +100,7 @@ def test_another_back_end_loads_and_goes_on(run):
     assert (steps, share) == (12, model.top_k_share)
 
 
+@pytest.mark.core
 def test_backup_and_restore_resumes_exactly_without_pretraining(run, tmp_path, capsys):
     class Crash(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):
@@ -147,6 +149,7 @@ def test_loaded_weights_bring_their_k_into_compiled_steps(tmp_path):
 
 
 @pytest.mark.filterwarnings("error:Skipping variable loading")
+@pytest.mark.core
 def test_settings_dict_inputs_and_a_loss_scaler_survive(tmp_path):
     keras.config.set_dtype_policy("mixed_float16")
     model = dict_model(
@@ -167,6 +170,7 @@ def test_settings_dict_inputs_and_a_loss_scaler_survive(tmp_path):
     )
 
 
+@pytest.mark.core
 def test_the_papers_settings_survive_without_compiling(tmp_path):
     encoder = keras.Sequential([layers.Embedding(4, 3), layers.Flatten()])
     augmenter = sfrl.augmenters.TableAugmenter([2, 4], rate=0.1)
@@ -195,6 +199,7 @@ def test_a_later_format_is_refused(run):
         keras.saving.deserialize_keras_object(config)
 
 
+@pytest.mark.core
 def test_a_model_that_wraps_ours_loads(tmp_path):
     model = make_model()
     model.fit(UNLABELED, LABELED, **QUICK)
@@ -206,6 +211,7 @@ def test_a_model_that_wraps_ours_loads(tmp_path):
     assert_same(values([loaded(UNLABELED)]), values([model(2 * UNLABELED)]))
 
 
+@pytest.mark.core
 def test_loading_weights_restores_optimizers_that_have_not_run(run, tmp_path):
     run[0].save_weights(tmp_path / "a.weights.h5")
     model = built(random_model())
@@ -216,6 +222,7 @@ def test_loading_weights_restores_optimizers_that_have_not_run(run, tmp_path):
 
 
 @pytest.mark.parametrize(("version", "supervision"), [(1, 0), (2, 0.9)])
+@pytest.mark.core
 def test_each_format_opens_whole(version, supervision):
     model = keras.saving.load_model(TESTS / "saved" / f"format_{version}.keras")
     expected = json.loads((TESTS / "saved" / f"format_{version}.json").read_text())
@@ -229,15 +236,23 @@ def test_each_format_opens_whole(version, supervision):
     assert (model.top_k_share, model.progress.epochs) == (expected["top_k_share"], 2)
 
 
-@pytest.mark.parametrize("kind", ["vector", "backbone"])
+@pytest.mark.parametrize(
+    "kind",
+    ["vector_format_2", "backbone_format_2", "backbone_format_3", "head_format_3"],
+)
+@pytest.mark.core
 def test_each_other_kind_of_model_opens_and_predicts_the_same(kind):
-    recorded = np.load(TESTS / "saved" / f"{kind}_format_2.npz")
+    recorded = np.load(TESTS / "saved" / f"{kind}.npz")
 
-    model = keras.saving.load_model(TESTS / "saved" / f"{kind}_format_2.keras")
+    model = keras.saving.load_model(TESTS / "saved" / f"{kind}.keras")
 
     assert_same([model.predict(recorded["x"], verbose=0)], [recorded["y"]], 1e-5)
+    if kind.endswith("3"):
+        assert model.classes == ["cat", "dog"]
+        assert model.origin.seen.bits.any()
 
 
+@pytest.mark.core
 def test_a_kept_checkpoint_resumes(tmp_path):
     recorded = np.load(TESTS / "saved" / "vector_format_2.npz")
     path = shutil.copy(TESTS / "saved" / "vector_format_2.weights.h5", tmp_path)
@@ -288,6 +303,7 @@ def test_other_weights_are_not_taken_for_a_checkpoint_or_replaced(run, tmp_path)
     assert path.read_bytes() == before
 
 
+@pytest.mark.core
 def test_a_checkpoint_keeps_an_early_stop_and_its_best_weights(tmp_path):
     def fit(**settings):
         model = make_model(**settings)
@@ -304,5 +320,5 @@ def test_a_checkpoint_keeps_an_early_stop_and_its_best_weights(tmp_path):
     assert_same(again, best)
     with pytest.raises(ValueError, match=r"delete it.*temperature=0\.5, not 0\.1"):
         fit(temperature=0.1)
-    with pytest.raises(ValueError, match=r"delete it.*do not fit"):
+    with pytest.raises(ValueError, match=r"delete it.*units=8, not 3"):
         fit(encoder=sfrl.encoders.mlp((3, 3)))

@@ -91,7 +91,9 @@ def loop_scores(model, views, labeled):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(n, marks=[pytest.mark.core] * (n == "max pooling"))
+        pytest.param(
+            n, marks=pytest.mark.core if n == "max pooling" else pytest.mark.slow
+        )
         for n in ENCODERS
     ],
 )

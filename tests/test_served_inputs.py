@@ -8,8 +8,9 @@ from PIL import Image
 
 from keras_sfrl.datasets import image_files
 from keras_sfrl.frames.cells import Levels, keys_of
+from keras_sfrl.frames.notation import Notation
 from keras_sfrl.serving import images
-from keras_sfrl.tables.schema import MISSING, Column
+from keras_sfrl.tables.schema import MISSING, Column, to_matrix
 from keras_sfrl.tables.served_cells import read_columns
 
 pytestmark = pytest.mark.any_backend
@@ -19,29 +20,40 @@ def served(column, cells):
     return read_columns([column], {column.name: tf.constant(cells)}).numpy()[:, 0]
 
 
+def predicted(column, cells):
+    return to_matrix(pd.DataFrame({column.name: cells}), [column], warn_about=())[:, 0]
+
+
+as_each_format_reads = pytest.mark.parametrize(
+    "notation", [Notation(), Notation(is_strict=True)], ids=["today", "strict"]
+)
+
+
 def joined(rng, count, *choices):
     parts = [rng.choice(options, count) for options in choices]
     return ["".join(row) for row in zip(*parts, strict=True)]
 
 
-def test_categories_are_told_apart_as_in_predict():
+@as_each_format_reads
+def test_categories_are_told_apart_as_in_predict(notation):
     edges = ["", "", " ", "\t", "\u00a0", "\u3000", "\n", "-", "0", ".", ".00"]
     words = ["a", "A", "True", "FALSE", "N/A", "null", "?", "7", "0", "٣", "İ", "ΟΔΟΣ"]
-    words += ["οδοσ", "É", "é", "ẞ", "日本", ""]
+    words += ["οδοσ", "É", "é", "ẞ", "日本", "", "Ａ", "７", "e\u0301", "ｶﾞ", "ガ", "NA"]
     cells = joined(
         np.random.default_rng(0), 4000, edges, words, edges, ["", *words[:2]]
     )
     known = Levels.of(pd.Series(cells[:300])).keys
-    column = Column("c", "category", categories=sorted(known))
+    column = Column("c", "category", categories=[*known, "na"], notation=notation)
 
-    expected, _ = column.read(pd.Series(cells))
+    expected = predicted(column, cells)
 
     assert min(np.sum(expected == code) for code in (MISSING, -1)) > 10
     assert len(keys_of(cells).unique()) < len(set(cells)) / 2
     np.testing.assert_array_equal(served(column, cells), np.float32(expected))
 
 
-def test_dates_are_read_as_in_predict():
+@as_each_format_reads
+def test_dates_are_read_as_in_predict(notation):
     cells = joined(
         np.random.default_rng(0),
         6000,
@@ -60,22 +72,22 @@ def test_dates_are_read_as_in_predict():
         ["", "", "", "Z", " z", "+02:00", "-0530", " +2", "+24:00", " UTC", ":60"],
     )
     cells += ["", "?", "soon", "2020-00-10", "2020-01-00"]
-    levels = Levels.of(pd.Series(cells))
+    column = Column("d", "date", notation=notation)
 
-    expected = np.nan_to_num(levels.spread(levels.days, np.nan), nan=MISSING)
+    expected = predicted(column, cells)
 
     assert 0.1 < np.mean(expected != MISSING) < 0.9
-    found = served(Column("d", "date"), cells)
+    found = served(column, cells)
     assert [
         c for c, a, b in zip(cells, found, np.float32(expected), strict=True) if a != b
     ] == []
 
 
-@pytest.mark.parametrize("cell", ["01/02/2020", "3 March 2021", "2020-1-2"])
-def test_a_date_in_another_form_is_refused_as_in_predict(cell):
+@pytest.mark.parametrize(
+    "cell", ["01/02/2020", "3 March 2021", "2020-1-2", "2020-01-02 3:04 PM"]
+)
+def test_a_date_in_another_form_is_refused(cell):
     column = Column("opened", "date", knots=(0, 1))
-    with pytest.raises(ValueError, match="'opened' has dates"):
-        column.read(pd.Series([cell], name="opened"))
     with pytest.raises(tf.errors.InvalidArgumentError, match="must hold ISO"):
         served(column, ["2020-01-01", cell])
 
@@ -85,9 +97,10 @@ def photo(shape=(90, 140), depth=3):
     return Image.fromarray(coarse).resize(shape[::-1])
 
 
-def assert_read_alike(path, channels=3, size=(10, 8), within=0):
-    ours = images.decoded(tf.io.read_file(str(path)), size, channels)
-    pillows = tf.function(image_files.decode)(tf.constant(str(path)), size, channels)
+def assert_read_alike(path, channels=3, size=(10, 8), within=0, bit_depth=16):
+    how = size, channels, bit_depth
+    ours = images.decoded(tf.io.read_file(str(path)), *how[:2], bit_depth % 16 or None)
+    pillows = tf.function(image_files.decode)(tf.constant(str(path)), *how)
     np.testing.assert_allclose(np.int32(ours), np.int32(pillows), atol=within)
 
 
@@ -97,6 +110,14 @@ def test_a_png_of_any_kind_is_read_as_in_a_folder(mode, channels, tmp_path):
     deep = Image.fromarray(np.asarray(photo().convert("L"), "uint16") * 251)
     (deep if mode == "I;16" else photo(depth=4).convert(mode)).save(tmp_path / "a.png")
     assert_read_alike(tmp_path / "a.png", channels)
+
+
+def test_so_is_one_of_twelve_bits(tmp_path):
+    deep = np.asarray(photo().convert("L"), "uint16") * 16
+    Image.fromarray(deep).save(tmp_path / "a.png")
+    photo().save(tmp_path / "b.png")
+    for name in "a.png", "b.png":
+        assert_read_alike(tmp_path / name, bit_depth=12)
 
 
 @pytest.mark.parametrize("options", [{}, {"transparency": 2}])

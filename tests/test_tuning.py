@@ -23,7 +23,7 @@ from sklearn.metrics import log_loss
 import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
 from keras_sfrl.model import pretraining
-from keras_sfrl.tuning import space
+from keras_sfrl.tuning import space, tables
 from keras_sfrl.tuning.objective import objective
 
 DATA = {"labeled": LABELED, "batch_size": 32, "pretrain_epochs": 1, "verbose": 0}
@@ -43,7 +43,6 @@ def held_out_objective(model):
 
 
 @pytest.mark.core
-@pytest.mark.slow
 def test_hyperband_goes_on_from_its_checkpoints(tmp_path, monkeypatch):
     train, pretrainings = pretraining.Pretrainer.train, []
     monkeypatch.setattr(
@@ -67,9 +66,10 @@ class TestTheHyperModel:
         ("kind", "options"),
         [
             (kt.RandomSearch, {}),
-            (
+            pytest.param(
                 kt.BayesianOptimization,
                 {"objective": "val_loss", "num_initial_points": 2},
+                marks=pytest.mark.slow,
             ),
         ],
     )
@@ -243,6 +243,7 @@ class TestTables:
         assert tuned.trials_.index[0] == 2
         assert tuned.trials_.kept.idxmax() == kept
 
+    @pytest.mark.slow
     def test_the_command_resumes_a_stopped_search_of_the_same_table(self, trained):
         TRAIN.to_csv("a.csv", index=False)
         line = (
@@ -258,6 +259,32 @@ class TestTables:
         assert not stopped.parent.exists()
         assert sfrl.TableClassifier.load("m.keras").score(TEST, "repaid") > 0.8
 
+    @pytest.mark.parametrize(
+        ("name", "again"),
+        [("trial_1/trial.json", 1), ("oracle.json", 0), ("tuner0.json", 0)],
+    )
+    def test_a_search_killed_while_it_wrote_resumes(
+        self, name, again, monkeypatch, tmp_path
+    ):
+        def run_trial(search, trial, **options):
+            ran.append(trial.trial_id)
+            return 1 + int(trial.trial_id)
+
+        def search(trials):
+            sfrl.tuning.tune(TRAIN, "repaid", trials=trials, directory=tmp_path)
+
+        ran = []
+        monkeypatch.setattr(tables._Search, "run_trial", run_trial)
+        monkeypatch.setattr(tables._Search, "best_classifier", lambda search: None)
+        search(trials=2)
+        (file,) = tmp_path.glob(f"*/{name}")
+        file.write_text(file.read_text()[:1])
+
+        search(trials=3)
+
+        assert ran == ["0", "1", *["1"] * again, "2"]
+
+    @pytest.mark.slow
     def test_trials_of_another_table_are_not_resumed(self, trained):
         options = {
             "classifier": make_classifier(epochs=0),

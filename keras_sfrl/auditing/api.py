@@ -1,6 +1,6 @@
 """`audit`: checks any classifier's predictions, and counts them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,14 @@ from keras_sfrl.auditing.counts import Counts
 from keras_sfrl.auditing.groups import intersect, named_inputs, sensitive_columns
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.auditing.scores import Scored
-from keras_sfrl.frames.cells import Levels
-from keras_sfrl.frames.classes import class_codes, positive_index, read_classes
+from keras_sfrl.frames.cells import Levels, names_a_flag_of
+from keras_sfrl.frames.classes import (
+    Classes,
+    class_codes,
+    is_listed,
+    positive_index,
+    read_classes,
+)
 from keras_sfrl.frames.columns import as_names, as_series, require_paired
 
 
@@ -22,7 +28,8 @@ def audit(
     sensitive_features: Any,
     scores: Any = None,
     positive: Any = None,
-    classes: Collection | None = None,
+    classes: Classes = None,
+    unlabeled: Any = (),
     model_inputs: Sequence[str] = (),
 ) -> Audit:
     """Measures how well a classifier serves each group, with 95% intervals.
@@ -38,9 +45,11 @@ def audit(
         scores: the positive class's score for each row, or a column of scores for each
             class. They add AUC and, if they are probabilities, calibration.
         positive: the class whose rates are shown. By default the last of two classes
-            in sorted order; of more, every class's rates are shown.
+            in sorted order, whatever their case; of more, every class's are shown.
         classes: all classes, in the order of the columns of `scores`. By default,
-            those that occur, sorted.
+            those that occur, sorted. "all" says so too, and that a label such as -1 is
+            one of them.
+        unlabeled: the labels, such as -1, that mean that a row has none.
         model_inputs: the names of the columns that the classifier read, so that the
             audit can say if a sensitive one is among them.
 
@@ -56,9 +65,12 @@ def audit(
     if len(y_pred) == 0:
         raise ValueError("An audit needs at least one row.")
 
-    truths = read_classes(labels, "`y_true`")
-    predictions = _read_predictions(y_pred, truths)
-    if classes is None:
+    predictions = read_classes(
+        y_pred, "`y_pred`", "all", known=classes if is_listed(classes) else ()
+    )
+    truths = read_classes(labels, "The labels", classes, unlabeled, predictions.names())
+    _require_classes(y_pred, predictions, truths)
+    if not is_listed(classes):
         classes = _classes(truths, predictions, positive)
     classes = list(pd.Series(list(classes), dtype=object))
     true = np.full(len(y_pred), -1)
@@ -74,12 +86,18 @@ def audit(
         scores, scored_classes = _read_scores(scores, counts)
         if (known := true >= 0).any():
             scored = Scored(group[known], true[known], scores[known], scored_classes)
-    inputs = {name.lower() for name in as_names(model_inputs)}
-    return Audit(counts, scored, [name for name in sensitive if name.lower() in inputs])
+    exposed = [
+        name
+        for name, cells in sensitive.items()
+        if any(
+            read.lower() == name.lower() or names_a_flag_of(read, cells.rename(name))
+            for read in as_names(model_inputs)
+        )
+    ]
+    return Audit(counts, scored, exposed)
 
 
-def _read_predictions(y_pred: pd.Series, truths: Levels) -> Levels:
-    predictions = read_classes(y_pred, "`y_pred`")
+def _require_classes(y_pred: pd.Series, predictions: Levels, truths: Levels) -> None:
     if (predictions.codes < 0).any():
         raise ValueError(f"`y_pred` is missing in row {predictions.codes.argmin()}.")
     is_new = ~predictions.keys.isin(truths.keys)
@@ -94,7 +112,6 @@ def _read_predictions(y_pred: pd.Series, truths: Levels) -> Levels:
             "`y_true` and `y_pred` have no class in common. "
             f"Received: {truths.names()[:5]} and {predictions.names()[:5]}"
         )
-    return predictions
 
 
 def _classes(truths: Levels, predictions: Levels, positive: Any) -> list:
@@ -110,7 +127,8 @@ def _classes(truths: Levels, predictions: Levels, positive: Any) -> list:
         names.append(positive)
     elif keys.isin(("0", "1")).all():
         names += [False, True] if isinstance(names[0], bool) else [0, 1]
-    return read_classes(pd.Series(names, dtype=object), "The labels").names()
+    every = pd.Series(names, dtype=object)
+    return read_classes(every, "The labels", "all", known=names).names()
 
 
 def _read_scores(scores: Any, counts: Counts) -> tuple[np.ndarray, np.ndarray]:

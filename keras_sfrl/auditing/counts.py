@@ -54,6 +54,15 @@ class Counts:
         np.add.at(table, into, self.table)
         return dataclasses.replace(self, table=table, groups=groups)
 
+    def everyone(self) -> Self:
+        return self.merged(np.zeros(len(self.groups), int), pd.Index(["all"]))
+
+    def only(self, kept: np.ndarray) -> Self:
+        """The counts of those groups."""
+        return dataclasses.replace(
+            self, table=self.table[kept], groups=self.groups[kept]
+        )
+
     @property
     def size(self) -> np.ndarray:
         return self.table.sum(axis=(1, 2))
@@ -102,12 +111,22 @@ class Counts:
             "false_positive_rate": rates(negatives[:, self.positive], negatives.sum(1)),
         }
 
-    def summary(self) -> dict[str, Estimate]:
-        everyone = self.merged(np.zeros(len(self.groups), int), pd.Index(["all"]))
+    def summary(self, among: np.ndarray | None = None) -> dict[str, Estimate]:
+        """Worst cases and gaps are of the groups `among`, by default all."""
+        everyone = self.everyone()
         overall = {name: rate.at(0) for name, rate in everyone.by_group().items()}
-        accuracy, recall = self.accuracy(together=True), self.recall(together=True)
+        chosen = self if among is None else self.only(among)
+        has_labels = chosen.actual.sum(axis=1) > 0
+        labeled = chosen.only(has_labels) if has_labels.any() else chosen
+        accuracy, recall = (
+            labeled.accuracy(together=True),
+            labeled.recall(together=True),
+        )
         # With two classes, the recall gaps are those of the TPR and the FPR.
-        recall_gaps, selection_gaps = gaps(recall), gaps(self.selection(together=True))
+        recall_gaps, selection_gaps = (
+            gaps(recall),
+            gaps(chosen.selection(together=True)),
+        )
         return {
             "accuracy": overall.pop("accuracy"),
             "worst_group_accuracy": accuracy.reduced(np.fmin),

@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from keras_sfrl.auditing.counts import Counts
+from keras_sfrl.auditing.flaws import constant_class
 from keras_sfrl.auditing.intervals import Estimate, gaps
 from keras_sfrl.auditing.wording import interval, percent, some
+from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP
 
 if TYPE_CHECKING:
     from keras_sfrl.auditing.result import Audit
@@ -13,91 +16,95 @@ if TYPE_CHECKING:
 SMALL_GROUP = 30
 
 
-def constant_class(audit: "Audit") -> int | None:
-    """The index of the one class that is ever predicted, if there is just one."""
-    predicted = np.flatnonzero(audit.counts.selected.sum(axis=0))
-    return int(predicted[0]) if len(predicted) == 1 else None
-
-
-def warnings(audit: "Audit") -> list[str]:
-    found = []
-    if (only := constant_class(audit)) is not None:
-        found.append(
-            f"The model predicts one class, “{audit.counts.classes[only]}”, for every "
-            "row. Its gaps of zero are not fairness: it tells nobody apart."
-        )
-    found += [
-        f"The group column “{name}” was an input of the model, so its predictions can "
-        "depend on it directly."
-        for name in audit.exposed
-    ]
-    return found
-
-
 def findings(audit: "Audit") -> list[str]:
-    found = [_accuracy(audit)] if audit.has_labels else []
-    if not audit.has_labels:
-        found.append("No row has a label, so only selection rates can be measured.")
-    if len(audit.names) == 1:
+    """Only large groups are compared: the extremes of small ones are mostly luck."""
+    counts, names = audit.counts, np.array(audit.names, object)
+    is_large, has_rows = ~audit.is_small, counts.size >= SMALL_GROUP
+    found = ["No row has a label, so only selection rates can be measured."]
+    if audit.has_labels:
+        overall = percent(audit.metrics["accuracy"].value)
+        contrast = _accuracy(counts.only(is_large), names[is_large])
+        found = [f"The model is right for {overall}% of rows.{contrast}"]
+    if len(names) == 1:
         found.append("All rows are in one group, so there is no gap to measure.")
-    elif constant_class(audit) is None:
-        found += [*_recall(audit), _selection(audit)]
-    if small := [n for n, s in zip(audit.names, audit.is_small, strict=True) if s]:
-        rows = "labeled rows" if audit.has_labels else "rows"
+    elif constant_class(counts) is None:
+        if audit.has_labels:
+            found += _recall(audit, names)
+        if has_rows.sum() > 1:
+            found.append(_selection(counts.only(has_rows), names[has_rows]))
+    return found + _small_groups(audit, names)
+
+
+def _accuracy(counts: Counts, names: np.ndarray) -> str:
+    if len(names) < 2:
+        return ""
+    accuracy = counts.accuracy(together=True)
+    worst, best = np.argmin(accuracy.value), np.argmax(accuracy.value)
+    if worst == best:
+        return " No group is measured to fare worse than another."
+    sentence = (
+        f" By that measure it serves “{names[worst]}” worst: it is right for "
+        f"{percent(accuracy.value[worst])}% of them, against "
+        f"{percent(accuracy.value[best])}% of “{names[best]}”. "
+        f"{_certainty(accuracy, names)}"
+    )
+    rivals = np.count_nonzero(accuracy.low <= accuracy.high[worst]) - 1
+    if rivals and len(names) > 2:
+        sentence += f" Any of {rivals + 1} groups could really be the worst served."
+    return sentence
+
+
+def _recall(audit: "Audit", names: np.ndarray) -> list[str]:
+    actual, classes, found = audit.counts.actual, audit.counts.classes, []
+    is_large, lacks = ~audit.is_small, (actual == 0) & actual.any(axis=1, keepdims=True)
+    if is_large.sum() > 1 and not lacks[is_large].any():
+        recall = audit.counts.only(is_large).recall(together=True)
+        label = int(np.argmax(gaps(recall).value))
+        start = f"Of those who really are “{classes[label]}”, it finds"
+        found.append(_contrast(start, recall.at(np.s_[:, label]), names[is_large]))
+    if lacks.any():
+        group, label = max(np.argwhere(lacks), key=lambda cell: is_large[cell[0]])
+        scope = " over all groups" if found else ""
         found.append(
-            f"Groups with under {SMALL_GROUP} {rows} are marked small, and their "
-            f"figures are rough: {some(small)}."
+            f"The odds gaps{scope} are undefined, because “{names[group]}” has no row "
+            f"that really is “{classes[label]}”."
         )
     return found
 
 
-def _accuracy(audit: "Audit") -> str:
-    accuracy, names = audit.rates["accuracy"], audit.names
-    overall = f"The model is right for {percent(audit.metrics['accuracy'].value)}%"
-    worst, best = audit.worst_served, np.nanargmax(accuracy.value)
-    if worst is None:
-        return (
-            f"{overall} of rows, and no group is measured to fare worse than another."
-        )
-    sentence = (
-        f"By that measure it serves “{names[worst]}” worst: it is right for "
-        f"{percent(accuracy.value[worst])}% of them, against "
-        f"{percent(accuracy.value[best])}% of “{names[best]}”."
-    )
-    together = audit.counts.accuracy(together=True)
-    certainty = _certainty(together, names)
-    rivals = np.count_nonzero(together.low <= together.high[worst]) - 1
-    if rivals and len(names) > 2:
-        certainty += f" Any of {rivals + 1} groups could really be the worst served."
-    return f"{overall} of rows. {sentence} {certainty}"
-
-
-def _recall(audit: "Audit") -> list[str]:
-    if not audit.has_labels:
-        return []
-    recall, classes = audit.counts.recall(together=True), audit.counts.classes
-    lacking = np.argwhere(audit.counts.actual == 0)
-    if len(lacking):
-        group, label = lacking[0]
-        return [
-            f"The odds gaps are undefined, because “{audit.names[group]}” has no "
-            f"row that really is “{classes[label]}”."
-        ]
-    label = int(np.argmax(gaps(recall).value))
-    start = f"Of those who really are “{classes[label]}”, it finds"
-    return [_contrast(start, recall.at(np.s_[:, label]), audit.names)]
-
-
-def _selection(audit: "Audit") -> str:
-    counts = audit.counts
+def _selection(counts: Counts, names: np.ndarray) -> str:
     selection = counts.selection(together=True)
     widest = int(np.argmax(gaps(selection).value))
     label = counts.classes[widest if counts.positive is None else counts.positive]
     start = f"It predicts “{label}” for"
-    return _contrast(start, selection.at(np.s_[:, widest]), audit.names)
+    return _contrast(start, selection.at(np.s_[:, widest]), names)
 
 
-def _contrast(start: str, rate: Estimate, names: list[str]) -> str:
+def _small_groups(audit: "Audit", names: np.ndarray) -> list[str]:
+    lacks_labels = ~audit.counts.actual.any(axis=1) & audit.has_labels
+    found, is_small = [], audit.is_small & ~lacks_labels
+    if lacks_labels.any():
+        found.append(
+            "Groups with no labeled row are left out of the accuracy and odds gaps: "
+            f"{some(names[lacks_labels].tolist())}."
+        )
+    if is_small.any():
+        rows = "labeled rows" if audit.has_labels else "rows"
+        found.append(
+            f"Groups with under {SMALL_GROUP} {rows} are too small to judge, and are "
+            f"marked small: {some(names[is_small].tolist())}."
+        )
+    accuracy = audit.counts.accuracy(together=True)
+    is_worse = is_small & (accuracy.high < np.fmax.reduce(accuracy.low))
+    if (is_worse := is_worse & (audit.counts.size >= FEWEST_ROWS_TO_KEEP)).any():
+        found.append(
+            "Even so, the model is wrong more often than chance explains for "
+            f"{some(names[is_worse].tolist())}."
+        )
+    return found
+
+
+def _contrast(start: str, rate: Estimate, names: np.ndarray) -> str:
     low, high = np.argmin(rate.value), np.argmax(rate.value)
     if low == high:
         return f"{start} {percent(rate.value[low])}% of every group."
@@ -107,7 +114,7 @@ def _contrast(start: str, rate: Estimate, names: list[str]) -> str:
     )
 
 
-def _certainty(rate: Estimate, names: list[str]) -> str:
+def _certainty(rate: Estimate, names: np.ndarray) -> str:
     """Of the gap between the two extremes, which are often just the smallest groups."""
     gap = gaps(rate.at([np.nanargmin(rate.value), np.nanargmax(rate.value)]))
     size = f"A gap of {percent(gap.value)} points"

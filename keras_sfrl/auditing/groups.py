@@ -1,6 +1,6 @@
 """Each row's group: the intersection of its values in the sensitive columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ def sensitive_columns(features: Any) -> dict[str, pd.Series]:
         found = {str(k): columns.as_series(v, str(k)) for k, v in features.items()}
     elif np.ndim(features) == 2:
         frame = columns.as_frame(features)
-        if not isinstance(features, pd.DataFrame):
+        if not hasattr(features, "columns"):
             frame = frame.add_prefix("group_")
         found = {name: columns.column(frame, name, "") for name in frame.columns}
     else:
@@ -42,7 +42,7 @@ def intersect(sensitive: Mapping[str, pd.Series]) -> tuple[np.ndarray, pd.Index]
     group = np.zeros(1, int)
     names: dict[str, np.ndarray] = {}
     for name, cells in sensitive.items():
-        levels = Levels.of(cells)
+        levels = Levels.named(cells)
         _require_few(len(levels.keys), sensitive)
         if getattr(cells.dtype, "ordered", False):
             levels = levels.sorted_by(cells.cat.categories.get_indexer(levels.values))
@@ -67,14 +67,13 @@ def _require_few(count: int, sensitive: Mapping[str, pd.Series]) -> None:
         )
 
 
-def group_name(group: Any, groups: pd.Index) -> str:
+def group_name(values: Iterable, names: Iterable[str]) -> str:
     """`Female, Black`. A bare number gets its column's name: `Female, band 2`."""
-    values = group if groups.nlevels > 1 else [group]
     return ", ".join(
         value
         if isinstance(value, str) and value[:1].isalpha() and not _is_answer(value)
         else f"{name} {value}"
-        for name, value in zip(groups.names, values, strict=True)
+        for name, value in zip(names, values, strict=True)
     )
 
 

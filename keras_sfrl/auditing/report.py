@@ -12,7 +12,7 @@ import jinja2
 
 from keras_sfrl import __version__
 from keras_sfrl.auditing import plots, terminal, wording
-from keras_sfrl.frames.writing import write_text
+from keras_sfrl.files import write_text
 
 
 class Report(abc.ABC):

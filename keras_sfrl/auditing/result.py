@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.auditing import findings, terminal
+from keras_sfrl.auditing import findings, flaws, terminal
 from keras_sfrl.auditing.counts import Counts
 from keras_sfrl.auditing.groups import group_name
 from keras_sfrl.auditing.intervals import Estimate, as_columns
@@ -25,7 +25,9 @@ class Audit(Report):
     """
 
     model: str | None = None
-    """The `digest` of the `TableClassifier` that made it, if one did."""
+    """The `digest` of the model, if the audit was made from one."""
+    trained_share: float = 0.0
+    """About what share of the rows that model was trained on, if it can tell."""
 
     def __init__(
         self, counts: Counts, scored: Scored | None, exposed: Sequence[str]
@@ -38,6 +40,13 @@ class Audit(Report):
         return self.counts.summary()
 
     @functools.cached_property
+    def metrics_without_small(self) -> dict[str, Estimate] | None:
+        """The same without the small groups, if there are some and two others."""
+        is_large = ~self.is_small
+        is_useful = 2 <= is_large.sum() < len(is_large)
+        return self.counts.summary(is_large) if is_useful else None
+
+    @functools.cached_property
     def rates(self) -> dict[str, Estimate]:
         """Each measure of `by_group`, as arrays."""
         from_scores = self._scored.by_group(len(self.names)) if self._scored else {}
@@ -45,7 +54,9 @@ class Audit(Report):
 
     @functools.cached_property
     def names(self) -> list[str]:
-        return [group_name(group, self.counts.groups) for group in self.counts.groups]
+        groups = self.counts.groups
+        values = groups if groups.nlevels > 1 else zip(groups)
+        return [group_name(each, groups.names) for each in values]
 
     @property
     def has_labels(self) -> bool:
@@ -59,8 +70,8 @@ class Audit(Report):
 
     @property
     def worst_served(self) -> int | None:
-        """The index of the group with the lowest accuracy, unless all are alike."""
-        accuracy = self.rates["accuracy"].value
+        """The index of the least accurate large group, unless all are alike."""
+        accuracy = np.where(self.is_small, np.nan, self.rates["accuracy"].value)
         differ = len(set(accuracy[~np.isnan(accuracy)])) > 1
         return int(np.nanargmin(accuracy)) if differ else None
 
@@ -103,7 +114,7 @@ class Audit(Report):
     @property
     def warnings(self) -> list[str]:
         """What makes the figures misleading. Every form of the audit starts with it."""
-        return findings.warnings(self)
+        return flaws.warnings(self)
 
     @property
     def findings(self) -> list[str]:
@@ -120,10 +131,12 @@ class Audit(Report):
             "warnings": self.warnings,
             "findings": self.findings,
             "model": self.model,
+            "trained_share": self.trained_share,
             "rows": int(size.sum()),
             "classes": classes,
             "positive": None if positive is None else classes[positive],
-            **{name: metric.to_dict() for name, metric in self.metrics.items()},
+            **_plain(self.metrics),
+            "without_small_groups": _plain(self.metrics_without_small or {}) or None,
             "by_group": [
                 {
                     "group": to_plain(group),
@@ -142,3 +155,7 @@ class Audit(Report):
 
     def __repr__(self) -> str:
         return terminal.audit_text({"all rows": self})
+
+
+def _plain(metrics: dict[str, Estimate]) -> dict[str, Any]:
+    return {name: metric.to_dict() for name, metric in metrics.items()}

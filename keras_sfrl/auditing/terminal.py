@@ -41,9 +41,12 @@ def audit_text(audits: Mapping[str, "Audit"]) -> str:
     """The first audit in full, beside the others' summaries of the same rows."""
     audit = next(iter(audits.values()))
     shown = [name for name in audit.metrics if is_shown(audit, name)]
+    metrics = {model: each.metrics for model, each in audits.items()}
+    if len(audits) == 1 and audit.metrics_without_small:
+        metrics = {"without small groups": audit.metrics_without_small, **metrics}
     summaries = {
-        model: [wording.with_interval(each.metrics[name]) for name in shown]
-        for model, each in audits.items()
+        title: [wording.with_interval(figures[name]) for name in shown]
+        for title, figures in metrics.items()
     }
     parts = [
         *paragraphs(audit.warnings, "Warning: "),

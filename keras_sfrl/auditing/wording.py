@@ -1,5 +1,7 @@
 """How each measure is named, explained and written as a number."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from keras_sfrl.auditing.counts import Counts
@@ -91,7 +93,7 @@ def with_interval(estimate: Estimate, sign: str = "") -> str:
     return text if np.isnan(estimate.low) else f"{text} ({interval(estimate, sign)})"
 
 
-def some(names: list[str]) -> str:
+def some(names: Sequence[str]) -> str:
     """The first few, as a phrase."""
-    shown = "; ".join(names[:3])
+    shown = "; ".join(f"“{name}”" for name in names[:3])
     return shown if len(names) <= 3 else f"{shown}; and {len(names) - 3:,} more"

@@ -1,4 +1,4 @@
-"""Everything that the package takes from outside Keras's public API."""
+"""Everything that the package takes from outside Keras's or tf.data's public API."""
 
 import threading
 from collections import UserList
@@ -60,6 +60,22 @@ def losses_by_thread() -> dict[str, Any]:
 def layers_of(layer: keras.Layer) -> list[keras.Layer]:
     """Itself and all layers within it, however deep."""
     return layer._flatten_layers()
+
+
+def samples_anew(source: Any) -> bool:
+    """Whether a dataset takes or skips some of what it reshuffles."""
+
+    def upstream(dataset: Any) -> Iterator:
+        yield dataset
+        for earlier in dataset._inputs():
+            yield from upstream(earlier)
+
+    return is_tf_dataset(source) and any(
+        getattr(earlier, "_reshuffle_each_iteration", False)
+        for step in upstream(source)
+        if type(step).__name__.endswith(("TakeDataset", "SkipDataset"))
+        for earlier in upstream(step)
+    )
 
 
 def layers_without_jit(model: keras.Model) -> list[str]:

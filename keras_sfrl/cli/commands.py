@@ -6,6 +6,7 @@ import itertools
 import logging
 import os
 import shutil
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,8 +14,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 import keras_sfrl as sfrl
+from keras_sfrl.files import require_writable
 from keras_sfrl.frames import columns
-from keras_sfrl.frames.writing import TABLE_SUFFIXES, require_writable, write_table
+from keras_sfrl.frames.writing import TABLE_SUFFIXES, write_table
 
 if TYPE_CHECKING:
     from keras_sfrl.auditing.report import Report
@@ -48,7 +50,7 @@ def train(options: Namespace) -> None:
     classifier.save(options.out, overwrite=options.overwrite)
     print(f"Wrote {options.out}")
     if options.explain:
-        explanation = pd.DataFrame({"row": table.index + 1}).assign(
+        explanation = pd.DataFrame({"row": _row_numbers(options, len(table))}).assign(
             label=columns.column(table, options.label.strip(), ""),
             hard_loss=classifier.hardest_rows(table, options.label).loss,
             weight=classifier.unlabeled_weights(table, options.label),
@@ -59,7 +61,7 @@ def train(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     _check_outputs(options, out=TABLE_SUFFIXES)
-    table = _read(options.table, options)
+    table = _read(options.table, options, keep_blank_rows=True)
     identifiers = columns.select(table, options.id, "to copy")
     classifier = _saved_classifier(options)
     probabilities = classifier.predict_proba(table)
@@ -77,7 +79,9 @@ def audit(options: Namespace) -> None:
     table = _read(options.table, options)
     columns.require_columns(options.groups, table.columns, "to make groups of")
     classifier = _saved_classifier(options)
-    result = classifier.audit(table, options.label, groups=options.groups)
+    result = classifier.audit(
+        table, options.label, groups=options.groups, unlabeled=options.unlabeled or None
+    )
     _report(result, options)
     if not result.has_labels:
         print(f"If the labels are not in {classifier.label_!r}, give --label.")
@@ -143,14 +147,25 @@ def _read_for_training(options: Namespace) -> pd.DataFrame:
     return table
 
 
-def _read(path: Path, options: Namespace) -> pd.DataFrame:
+def _row_numbers(options: Namespace, rows: int) -> pd.Index:
+    """Where each training row stands in the file, whose blank rows count too."""
+    with warnings.catch_warnings(action="ignore"):  # They have been shown once.
+        table = _read(options.table, options, keep_blank_rows=True)
+    return (table if len(table) == rows else table.dropna(how="all")).index + 1
+
+
+def _read(
+    path: Path, options: Namespace, keep_blank_rows: bool = False
+) -> pd.DataFrame:
     if path.suffix == ".keras":
         raise ValueError(f"{path} is a model, where a table is expected.")
     settings = {name: getattr(options, name) for name in _READING}
     verbatim = columns.as_names(
         getattr(options, "id", getattr(options, "groups", None))
     )
-    return sfrl.read_table(path, verbatim=verbatim, **settings)
+    return sfrl.read_table(
+        path, verbatim=verbatim, keep_blank_rows=keep_blank_rows, **settings
+    )
 
 
 def _check_outputs(options: Namespace, **suffixes: tuple[str, ...]) -> None:
@@ -189,6 +204,8 @@ def _new_classifier(options: Namespace) -> "sfrl.TableClassifier":
     return sfrl.TableClassifier(
         ignore=options.ignore,
         column_types=dict(options.types),
+        classes="all" if options.classes == ["all"] else options.classes,
+        unlabeled=options.unlabeled,
         positive=options.positive,
         threshold=options.threshold,
         random_state=options.seed,

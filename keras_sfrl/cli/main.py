@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _ours() -> type[Warning]:
-    from keras_sfrl.tables.schema import DataWarning
+    from keras_sfrl.frames.cells import DataWarning
 
     return DataWarning
 

@@ -75,6 +75,7 @@ def make_parser() -> argparse.ArgumentParser:
     audit = command("audit", "measure how a model serves each group", "model", "table")
     _add_report(audit)
     audit.add_argument("--label", metavar="COLUMN", help="default: as in training")
+    _add_unlabeled(audit)
 
     compare = command("compare", "test whether the method beats its peers", "table")
     _add_training(compare)
@@ -149,7 +150,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 _FILES = {
     "model": "a .keras file that `train` wrote",
-    "table": "a CSV, TSV, Parquet or Excel file",
+    "table": "a CSV, TSV, Excel or Parquet file, or a folder of Parquet parts",
 }
 
 
@@ -172,6 +173,10 @@ def _add_names(
     )
 
 
+def _add_unlabeled(parser: argparse.ArgumentParser) -> None:
+    _add_names(parser, "--unlabeled", "labels that mean no label", required=False)
+
+
 def _add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--label", required=True, metavar="COLUMN", help="empty in unlabeled rows"
@@ -185,6 +190,13 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         metavar="A=TYPE,B=TYPE",
         help="number, category or date, in place of what is inferred",
     )
+    parser.add_argument(
+        "--classes",
+        type=_names,
+        metavar="A,B",
+        help="the labels that are classes, or all, where one such as -1 is in doubt",
+    )
+    _add_unlabeled(parser)
     parser.add_argument(
         "--positive", metavar="CLASS", help="default: the last of two, in sorted order"
     )
@@ -213,7 +225,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
         "--decimal",
         choices=".,",
         metavar="MARK",
-        help="'.' or ','; also admits thousands separators, currency signs and %%",
+        help="'.' or ',', where numbers such as 1,234 leave it open",
     )
     add(
         "--date-format",

@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from keras_sfrl.auditing.api import audit
-from keras_sfrl.auditing.findings import constant_class
+from keras_sfrl.auditing.flaws import constant_class, why_useless
 from keras_sfrl.auditing.groups import intersect
 from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.splits import Split, also_audited, split_rows
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.cells import Levels
-from keras_sfrl.frames.classes import class_codes, read_classes
+from keras_sfrl.frames.classes import read_codes
+from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.tables import decisions
 from keras_sfrl.tables.classifier import TableClassifier
-from keras_sfrl.tables.inference import IDENTIFIER, infer_schema
+from keras_sfrl.tables.inference import infer_schema
+from keras_sfrl.tables.kinds import IDENTIFIER
 from keras_sfrl.tables.rows import training_classes
 from keras_sfrl.tables.schema import Column, to_matrix
 
@@ -44,6 +46,8 @@ class Study:
     ) -> None:
         self._classifier, self._label, self._groups = classifier, label, groups
         self._tested = table if audit_table is None else audit_table
+        require_only_records(table)
+        require_only_records(self._tested)
         self._sensitive = columns.select(self._tested, groups, "to make groups of")
         if not groups or len(intersect(self._sensitive)[1]) < 2:
             raise ValueError(f"The columns {groups} put every row in one group.")
@@ -52,7 +56,9 @@ class Study:
         present = [name for name in table.columns if name.lower() in lowered]
         self._withheld = [*ignore, *columns.as_names(classifier.ignore), *present]
 
-        levels = training_classes(self._labels(table))
+        levels = training_classes(
+            self._labels(table), classifier.classes, classifier.unlabeled
+        )
         self.classes = levels.names()
         self.positive = decisions.checked_positive(
             self.classes, classifier.positive, classifier.threshold
@@ -86,14 +92,14 @@ class Study:
 
     def _schema(self, table: pd.DataFrame) -> tuple[list[Column], list[dict[str, str]]]:
         types = self._classifier.column_types
-        return infer_schema(table, self._labels(table), self._withheld, types)
+        labels, classes = self._labels(table), self._true_of(table)
+        return infer_schema(table, labels, self._withheld, types, classes)
 
     def _labels(self, table: pd.DataFrame) -> pd.Series:
         return columns.column(table, self._label, "to take labels from")
 
     def _true_of(self, table: pd.DataFrame) -> np.ndarray:
-        levels = read_classes(self._labels(table), "The labels")
-        return class_codes(levels, self.classes, "The labels")
+        return read_codes(self._labels(table), self.classes, self._classifier.unlabeled)
 
     def splits(self, seeds: Sequence[int], labeled: int | None) -> list[Split]:
         audited = self._tested_true >= 0 if self.has_audit_table else None
@@ -119,6 +125,8 @@ class Study:
         settings = self._classifier.get_params() | {
             "ignore": (),
             "column_types": types,
+            "classes": "all",
+            "unlabeled": (),
             "positive": None,
             "threshold": None,
             "random_state": split.seed,
@@ -171,8 +179,11 @@ class Study:
             positive=self.positive,
             classes=range(len(self.classes)),
         )
+        metrics = result.metrics_without_small or result.metrics
         return {
-            "one_class": constant_class(result) is not None,
+            "one_class": constant_class(result.counts) is not None,
+            "useless": why_useless(result.counts) is not None,
             "smallest_group": int(result.counts.size.min()),
-            **{name: float(metric.value) for name, metric in result.metrics.items()},
+            "omits_small_groups": metrics is not result.metrics,
+            **{name: float(metric.value) for name, metric in metrics.items()},
         }

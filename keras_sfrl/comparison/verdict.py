@@ -13,14 +13,25 @@ if TYPE_CHECKING:
 
 def warnings(comparison: "Comparison") -> list[str]:
     runs = comparison.runs
-    constant = runs.one_class.groupby("model", sort=False).sum()
     splits = len(runs.index.unique("seed"))
+    flaws = {
+        "predicted one class for every row": runs.one_class,
+        "found almost none of a class, or did no better than chance,": runs.useless
+        & ~runs.one_class,
+    }
     found = [
-        f"“{model}” predicted one class for every row in {count} of {splits} splits. "
-        "Its gaps of zero there are not fairness."
-        for model, count in constant[constant > 0].items()
+        f"“{model}” {flaw} in {count} of {splits} splits. Its small gaps there are "
+        "not fairness."
+        for flaw, where in flaws.items()
+        for model, count in where.groupby("model", sort=False).sum().items()
+        if count
     ]
-    if (smallest := runs.smallest_group.min()) < SMALL_GROUP:
+    if runs.omits_small_groups.any():
+        found.append(
+            f"Groups with under {SMALL_GROUP} of a split's test rows are too small to "
+            "judge, and are left out of its worst cases and gaps."
+        )
+    if (smallest := runs.smallest_group[~runs.omits_small_groups].min()) < SMALL_GROUP:
         found.append(
             f"A group has as few as {smallest} of a split's test rows, so worst cases "
             "and gaps are rough, and tend to look worse than they are."
@@ -68,8 +79,8 @@ def _odds_gap(comparison: "Comparison") -> str:
         )
     metric = "equalized_odds_sum"
     difference = comparison.difference(names.MATCHED, metric)
-    if comparison.runs.one_class.xs(names.OURS, level="model").any():
-        return "Gaps get no verdict, because a model that predicts one class has none."
+    if comparison.runs.useless.xs(names.OURS, level="model").any():
+        return "Gaps get no verdict, because a model that tells nobody apart has none."
     if not difference.is_defined:
         return "Gaps get no verdict, because some group's test rows lack a class."
     answer = _by_sign(

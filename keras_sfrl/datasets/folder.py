@@ -2,12 +2,12 @@
 
 import functools
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import tensorflow as tf
 
@@ -15,11 +15,15 @@ from keras_sfrl.datasets import image_files, pipelines, roles
 from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
 from keras_sfrl.datasets.roles import Amount
 from keras_sfrl.frames import columns
-from keras_sfrl.frames.classes import as_classes, class_keys
+from keras_sfrl.frames.cells import MISSING_MARKS
+from keras_sfrl.frames.classes import Classes, is_listed, read_classes
 from keras_sfrl.frames.reading import read_table
 from keras_sfrl.model import arguments
 
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_UNLABELED = re.compile(
+    r"unlabell?ed([ _-]*(\d+|images?|photos?|pictures?|data))?", re.I
+)
 
 
 def from_folder(
@@ -32,7 +36,10 @@ def from_folder(
     groups: str | Sequence[str] = (),
     labeled: Amount | None = None,
     audit: Amount = 0.2,
+    classes: Classes = None,
+    unlabeled: Any = (),
     channels: int = 3,
+    bit_depth: int | None = None,
     batch_size: int = 256,
     seed: int = 0,
 ) -> ImageData:
@@ -49,7 +56,8 @@ def from_folder(
         groups: its sensitive columns. They go to `audit_groups` and nowhere else.
         audit: how many to set aside of the images that have a label and any group, or
             about what share of them. They are drawn by their files' contents.
-        image_size, labeled, channels, batch_size, seed: as in `from_tfds`.
+        classes, unlabeled: as in `TableClassifier`, of subfolders or of labels.
+        image_size, labeled, channels, bit_depth, batch_size, seed: as in `from_tfds`.
     """
     size, groups = pipelines.checked_size(image_size), columns.as_names(groups)
     arguments.whole_number("seed", seed, least=0)
@@ -58,23 +66,28 @@ def from_folder(
     if table is None:
         if groups:
             raise ValueError("`groups` names columns of `table`: give the table too.")
-        known = pd.DataFrame({label: _class_folders(names)})
+        known = pd.DataFrame({label: _class_folders(names, classes, unlabeled)})
     else:
         known = _by_file(table, folder, names, file, [label, *groups])
     known.index = pd.Index(names, object, name="file")
-    labels = _classes(known[label])
+    folders = known[label].dropna().unique() if table is None else ()
+    # Nobody leaves a folder's name out by calling it NA.
+    sure = [name for name in folders if name.lower() in MISSING_MARKS]
+    levels = read_classes(known[label], "The labels", classes, unlabeled, sure)
+    labels = pipelines.as_categorical(levels)
     if not (has_label := labels.codes >= 0).any():
         raise ValueError(
             f"No image in {folder} has a label, from a subfolder or a `table`. "
             "To predict on it, use `read_folder`."
         )
 
-    paths = image_files.checked_paths(folder, names)
-    lots = np.array([image_files.lot(path, seed) for path in paths])
+    files = image_files.checked(folder, names)
+    records = _records(files, size, channels, bit_depth)
+    lots = image_files.lots(files, seed)
     audited = roles.draw_audit(lots, has_label, known[groups], audit)
     parts = roles.assign_roles(lots, has_label, audited, labeled)
     return pipelines.make_pipelines(
-        _records(paths, size, channels), labels, known[groups], parts, batch_size, seed
+        records, labels, known[groups], parts, batch_size, seed
     )
 
 
@@ -83,6 +96,7 @@ def read_folder(
     *,
     image_size: ImageSize,
     channels: int = 3,
+    bit_depth: int | None = None,
     batch_size: int = 256,
 ) -> tuple[tf.data.Dataset, list[str]]:
     """Every image in a folder and below it, prepared as `from_folder` would.
@@ -92,22 +106,42 @@ def read_folder(
     """
     arguments.whole_number("batch_size", batch_size, least=1)
     size, names = pipelines.checked_size(image_size), image_files.names_in(Path(folder))
-    records = _records(image_files.checked_paths(Path(folder), names), size, channels)
+    files = image_files.checked(Path(folder), names)
+    records = _records(files, size, channels, bit_depth)
     images = records.items.map(records.image, num_parallel_calls=tf.data.AUTOTUNE)
     return images.batch(batch_size).prefetch(2), names
 
 
-def _records(paths: list[bytes], size: tuple[int, int], channels: int) -> Records:
+def _records(
+    files: list[image_files.File],
+    size: tuple[int, int],
+    channels: int,
+    bit_depth: int | None,
+) -> Records:
     arguments.one_of("channels", channels, (1, 3))
-    decode = functools.partial(image_files.decode, size=size, channels=channels)
-    return Records(tf.data.Dataset.from_tensor_slices(paths), decode, size, len(paths))
+    bit_depth = pipelines.checked_depth(bit_depth, image_files.peaks(files))
+    decode = functools.partial(
+        image_files.decode, size=size, channels=channels, bit_depth=bit_depth or 16
+    )
+    paths = tf.data.Dataset.from_tensor_slices([file.path for file in files])
+    return Records(paths, decode, size, len(files), bit_depth)
 
 
-def _class_folders(names: list[str]) -> list[str | None]:
+def _class_folders(
+    names: list[str], classes: Classes, unlabeled: Any
+) -> list[str | None]:
+    listed = columns.as_names(classes) if is_listed(classes) else []
     tops = [
-        top if slash and not top.lower().startswith("unlabel") else None
+        top if slash and (top in listed or not _UNLABELED.fullmatch(top)) else None
         for top, slash, _ in (name.partition("/") for name in names)
     ]
+    for top in {*filter(None, tops)} - {*columns.as_names(unlabeled)}:
+        if classes is None and top.lower().startswith("unlabel"):
+            raise ValueError(
+                f"Is the folder {top!r} a class, or do its images have no label? "
+                f'If it is a class, give `classes="all"`. If not, give '
+                f"`unlabeled=[{top!r}]`."
+            )
     splits = _SPLITS.intersection(top.lower() for top in tops if top)
     if len(splits) > 1:  # One "train" may be a class.
         raise ValueError(
@@ -115,16 +149,6 @@ def _class_folders(names: list[str]) -> list[str | None]:
             "Give the folder that holds the classes, or a `table`."
         )
     return tops
-
-
-def _classes(labels: pd.Series) -> pd.Categorical:
-    classes = as_classes(labels)
-    if set(class_keys([-1, 0, 1])) <= set(class_keys(classes.categories)):
-        raise ValueError(
-            "The labels hold -1 beside 0 and 1. If it means no label, leave those "
-            "cells empty; if it is a class, give it another name."
-        )
-    return classes
 
 
 def _by_file(

@@ -1,7 +1,7 @@
 """The three tf.data pipelines of a set of images, wherever it is stored."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import keras
@@ -14,7 +14,10 @@ from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.backends import backend
 from keras_sfrl.datasets.roles import Roles
+from keras_sfrl.frames.cells import Levels
+from keras_sfrl.frames.classes import class_keys
 from keras_sfrl.model import arguments
+from keras_sfrl.model.origin import Origin, image_prints, stand_for
 from keras_sfrl.model.shards import trimmed
 from keras_sfrl.model.training_data import auto_labeled_rows
 from keras_sfrl.serving.images import resized
@@ -60,14 +63,39 @@ class ImageData:
                 "An audit needs `groups`, and images set aside by `audit`. With no "
                 "groups, `model.evaluate(data.audit)` gives the accuracy."
             )
+        origin = getattr(model, "origin", Origin())
+        classes = self._classes_for(origin.classes)
+        origin.require_depth(self.audit, "audit")
         probabilities = model.predict(self.audit, verbose=0)
-        classes = np.array(self.classes, object)
-        return audit(
-            classes[self.audit_labels],
-            classes[probabilities.argmax(axis=1)],
+        if probabilities.shape[1] != len(classes):
+            raise ValueError(
+                f"The model has {probabilities.shape[1]} outputs, and these images "
+                f"have the classes {self.classes}."
+            )
+        names = classes if stand_for(self.classes, classes) else self.classes
+        result = audit(
+            np.array(names, object)[self.audit_labels],
+            np.array(classes, object)[probabilities.argmax(axis=1)],
             sensitive_features=self.audit_groups,
             scores=probabilities,
-            classes=self.classes,
+            classes=classes,
+        )
+        result.model = model.digest() if hasattr(model, "digest") else None
+        if origin.seen:
+            prints = [image_prints(x) for x, _ in self.audit.as_numpy_iterator()]
+            result.trained_share = origin.seen.share_among(np.concatenate(prints))
+        return result
+
+    def _classes_for(self, trained: list) -> list:
+        """The model's own names, once these images' are seen to be among them."""
+        if not trained:
+            return self.classes
+        is_known = {*class_keys(self.classes)} <= {*class_keys(trained)}
+        if is_known or stand_for(self.classes, trained):
+            return trained
+        raise ValueError(
+            f"The model was trained on the classes {trained}, and these images have "
+            f"{self.classes}."
         )
 
 
@@ -79,12 +107,14 @@ class Records(NamedTuple):
         decode: turns an item into uint8 of shape (height, width, channels).
         size: the height and width that each is brought to.
         shuffle_buffer: how many items may be held at once.
+        bit_depth: as it was given.
     """
 
     items: tf.data.Dataset
     decode: Callable[[Tensor], Tensor]
     size: tuple[int, int]
     shuffle_buffer: int
+    bit_depth: int | None
 
     def image(self, item: Tensor) -> Tensor:
         return resized(self.decode(item), self.size)
@@ -94,6 +124,32 @@ def checked_size(image_size: ImageSize) -> tuple[int, int]:
     sides = np.broadcast_to(image_size, 2) if np.size(image_size) <= 2 else [image_size]
     height, width = (arguments.whole_number("image_size", s, least=1) for s in sides)
     return height, width
+
+
+def peak(pixels: np.ndarray) -> int:
+    """The brightest value but for a few, as a sensor's hot pixels would be."""
+    return int(np.quantile(pixels, 0.999, method="lower"))
+
+
+def checked_depth(bit_depth: int | None, peaks: Iterable[int]) -> int | None:
+    """`peaks` are the 16-bit files' `peak`s. They are read only if need be."""
+    if bit_depth is not None:
+        return arguments.one_of("bit_depth", bit_depth, tuple(range(8, 17)))
+    highest = 0
+    for value in peaks:
+        if (highest := max(highest, value)) >= 2**14:
+            return None
+    if highest:
+        bits = max(8, 2 * -(-highest.bit_length() // 2))
+        raise ValueError(
+            f"The 16-bit images reach only {highest:,} of 65,535, so they would be "
+            f"nearly black. Say how many bits are in use, as in `bit_depth={bits}`."
+        )
+    return None
+
+
+def as_categorical(classes: Levels) -> pd.Categorical:
+    return pd.Categorical.from_codes(classes.codes, pd.Index(classes.names(), object))
 
 
 def _own_shard(items: tf.data.Dataset, process: int, processes: int) -> tf.data.Dataset:
@@ -141,11 +197,13 @@ def make_pipelines(
     labeled = decoded(chosen(roles.labeled)).shuffle(
         int(roles.labeled.sum()), seed, reshuffle_each_iteration=False
     )
+    named = tf.data.Options()
+    named.dataset_name = Origin(labels.categories.tolist(), records.bit_depth).as_name()
     return ImageData(
         # Whole batches, as a shorter last one would be compiled anew.
         unlabeled.batch(rows // processes, drop_remainder=True).prefetch(2),
-        labeled.batch(auto_labeled_rows(rows)).prefetch(2),
-        decoded(chosen(roles.audit)).batch(batch_size).prefetch(2),
+        labeled.batch(auto_labeled_rows(rows)).prefetch(2).with_options(named),
+        decoded(chosen(roles.audit)).batch(batch_size).prefetch(2).with_options(named),
         classes[roles.audit],
         groups[roles.audit],
         labels.categories.tolist(),

@@ -15,7 +15,7 @@ import tensorflow_datasets as tfds
 from keras_sfrl.datasets import pipelines, roles
 from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
 from keras_sfrl.datasets.roles import Amount
-from keras_sfrl.frames.classes import as_classes
+from keras_sfrl.frames.classes import Classes, read_classes
 from keras_sfrl.frames.columns import as_names, nearest
 from keras_sfrl.model import arguments
 from keras_sfrl.serving import images
@@ -31,9 +31,12 @@ def from_tfds(
     split: str = "train",
     labeled: Amount | None = None,
     audit: Amount | str = 0.2,
+    classes: Classes = None,
+    unlabeled: Any = (),
     image: str = "image",
     image_size: ImageSize | None = None,
     channels: int | None = None,
+    bit_depth: int | None = None,
     batch_size: int = 256,
     seed: int = 0,
     data_dir: str | os.PathLike | None = None,
@@ -48,10 +51,12 @@ def from_tfds(
         labeled: how many images keep their labels, or what share of all that have
             one. None keeps all. If they outnumber the rest, they serve as both.
         audit: how many images to set aside, or what share, or another split's name.
+        classes, unlabeled: as in `TableClassifier`, unless `label` is a `ClassLabel`.
         image: the feature that holds the image.
         image_size: a side, or (height, width). Images are cut to that shape about
             their center, then scaled. By default, the size that all of them have.
         channels: 1 or 3. By default, the data set's own.
+        bit_depth: how many bits of 16-bit images are in use, such as 12.
         batch_size: unlabeled images in each batch.
         seed: fixes the split and the order.
         data_dir: where TFDS keeps data sets.
@@ -76,7 +81,10 @@ def from_tfds(
     _require_apart(builder, splits)
     table = _read_columns(builder, splits, {n: features[n] for n in (label, *groups)})
     is_named = isinstance(features[label], tfds.features.ClassLabel)
-    labels = table[label].array if is_named else as_classes(table[label])
+    labels = table[label].array
+    if not is_named:
+        levels = read_classes(table[label], "The labels", classes, unlabeled)
+        labels = pipelines.as_categorical(levels)
     has_label = labels.codes >= 0
     lots = np.random.default_rng(seed).permutation(len(table)) / len(table)
     if isinstance(audit, str):
@@ -88,15 +96,21 @@ def from_tfds(
     parts = roles.assign_roles(lots, has_label, audited, labeled)
 
     encoded = _read(builder, splits, [image], {image: tfds.decode.SkipDecoding()})
-    records = Records(
-        encoded.map(operator.itemgetter(image)),
-        functools.partial(images.decoded, size=size, channels=channels),
-        size,
-        _SHUFFLE_BUFFER,
+    files = encoded.map(operator.itemgetter(image))
+    is_deep = features[image].np_dtype != np.uint8
+    bit_depth = pipelines.checked_depth(bit_depth, _peaks(files) if is_deep else ())
+    decode = functools.partial(
+        images.decoded, size=size, channels=channels, bit_depth=bit_depth
     )
+    records = Records(files, decode, size, _SHUFFLE_BUFFER, bit_depth)
     return pipelines.make_pipelines(
         records, labels, table[groups], parts, batch_size, seed
     )
+
+
+def _peaks(files: tf.data.Dataset) -> Iterator[int]:
+    for file in files.filter(images.is_deep_png):
+        yield pipelines.peak(tf.io.decode_png(file, 3, "uint16").numpy())
 
 
 def _leaves(features: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

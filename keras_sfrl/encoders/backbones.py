@@ -2,13 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
+from typing import Any, Self
 
 import keras
 from keras import layers, tree
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.encoders.dense import mlp
+from keras_sfrl.model import freezing
 from keras_sfrl.model.pixels import Pixels, ValueRange
+
+
+@keras.saving.register_keras_serializable(package="keras_sfrl")
+class BackboneEncoder(keras.Model):
+    """Saves which of its layers are frozen."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "flags": freezing.flags_of(self)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        flags = config.pop("flags")
+        encoder = super().from_config(config, custom_objects)
+        freezing.restore(encoder, flags)
+        return encoder
 
 
 def from_backbone(
@@ -50,7 +68,7 @@ def from_backbone(
     x = _pooled(backbone(x))
     if len(adapter):
         x = mlp(adapter, seed=seed, name="adapter")(x)
-    return keras.Model(images, x, name="encoder")
+    return BackboneEncoder(images, x, name="encoder")
 
 
 def _freeze(backbone: keras.Model, trainable: bool | str) -> None:
@@ -63,7 +81,7 @@ def _freeze(backbone: keras.Model, trainable: bool | str) -> None:
                 f"The nearest is {get_close_matches(trainable, names, 1, 0)[0]!r}."
             )
         frozen = backbone.layers[: names.index(trainable)]
-    backbone.trainable = bool(trainable)
+    freezing.set_trainable(backbone, bool(trainable))
     for layer in frozen:
         layer.trainable = False
 

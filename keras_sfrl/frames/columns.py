@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from keras_sfrl.frames.cells import same_cells
 
@@ -13,6 +14,11 @@ from keras_sfrl.frames.cells import same_cells
 def as_frame(table: Any, name: str = "table") -> pd.DataFrame:
     """A DataFrame whose column names are text, with no spaces round them."""
     if not isinstance(table, pd.DataFrame):
+        if sparse.issparse(table):
+            raise ValueError(
+                f"`{name}` is sparse, which is not supported. Pass `{name}.toarray()`, "
+                "or the columns from before they were one-hot encoded."
+            )
         if hasattr(table, "to_pandas"):
             table = table.to_pandas()
         elif isinstance(table, dict) or np.ndim(table) == 2:
@@ -27,6 +33,8 @@ def as_frame(table: Any, name: str = "table") -> pd.DataFrame:
 
 def as_series(values: Any, name: str) -> pd.Series:
     """Takes a list, an array or a table of one column."""
+    if hasattr(values, "to_pandas"):  # Only its pandas form keeps its name and nulls.
+        values = values.to_pandas()
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if isinstance(values, pd.Series):
@@ -91,8 +99,8 @@ def select(frame: pd.DataFrame, names: Any, purpose: str) -> dict[str, pd.Series
 def table_and_labels(table: Any, labels: Any) -> tuple[pd.DataFrame, pd.Series]:
     """`labels` holds one for each row, or names the column that does."""
     frame = as_frame(table, "X")
-    if isinstance(labels, str):
-        return frame, column(frame, labels.strip(), "to take labels from")
+    if isinstance(labels, str | int | np.integer):
+        return frame, column(frame, str(labels).strip(), "to take labels from")
     series = as_series(labels, "y")
     require_paired(X=frame if isinstance(table, dict) else table, y=labels)
     return frame, series.set_axis(frame.index)

@@ -7,19 +7,23 @@ import pandas as pd
 
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.columns import as_names
+from keras_sfrl.frames.stray_rows import NUMBER_OR_DATE
 
 _ROWS_THAT_TELL_A_HEADER = 2000
 _MOST_TITLES = 20
-_NUMBER_OR_DATE = r"[^a-z]*\d([^a-z]|\d[etz])*"
 
 
 def table_in(
-    grid: pd.DataFrame, names: Sequence[str] | None, header: bool | None
-) -> pd.DataFrame:
-    grid = pd.DataFrame({place: _trimmed(cells) for place, cells in grid.items()})
-    grid = grid[(grid != "").to_numpy(bool).any(axis=1)]
+    grid: pd.DataFrame,
+    names: Sequence[str] | None,
+    header: bool | None,
+    keep_blank_rows: bool,
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and its header as it is written."""
+    whole = pd.DataFrame({place: _trimmed(cells) for place, cells in grid.items()})
+    grid = whole[(whole != "").to_numpy(bool).any(axis=1)]
     if grid.empty:
-        return pd.DataFrame()
+        return pd.DataFrame(), []
     titles = _count_titles(grid)
     used = np.flatnonzero((grid[titles:] != "").to_numpy(bool).any(axis=0))
     grid = grid.iloc[:, used[0] : used[-1] + 1]
@@ -42,7 +46,11 @@ def table_in(
         names = [name or f"column {place}" for place, name in enumerate(first, 1)]
     # With no header below it, a sparse row is likelier a record than a title.
     rows = grid[titles + 1 :] if header else grid
-    return rows.set_axis(names, axis=1).reset_index(drop=True)
+    if keep_blank_rows:
+        start = grid.index[titles] + 1 if header else grid.index[0]
+        rows = whole.loc[start:, grid.columns]
+    table = rows.set_axis(names, axis=1).reset_index(drop=True)
+    return table, first if header else list(names)
 
 
 def _count_titles(grid: pd.DataFrame) -> int:
@@ -51,7 +59,7 @@ def _count_titles(grid: pd.DataFrame) -> int:
     widest = widths.max()
     below_gaps = int((widths < widest - 1).argmin())
     if 0 < below_gaps <= _MOST_TITLES:
-        has_values = grid.iloc[below_gaps].str.lower().str.fullmatch(_NUMBER_OR_DATE)
+        has_values = grid.iloc[below_gaps].str.lower().str.fullmatch(NUMBER_OR_DATE)
         if not has_values.any() and _starts_with_header(grid[below_gaps:], False):
             return below_gaps
     return int(((widths <= 2) & (2 * widths <= widest)).argmin())
@@ -59,10 +67,13 @@ def _count_titles(grid: pd.DataFrame) -> int:
 
 def _trimmed(cells: pd.Series) -> pd.Series:
     """As categories, which take a fraction of the memory and are trimmed once each."""
-    codes, text = cells.factorize()
-    text = pd.Series(text).str.strip().str.normalize("NFC")
+    codes, distinct = cells.factorize()
+    written = pd.Series(distinct)
+    text = written.str.strip()
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFC")
     # After a space, as in `a, "b"`, the reader takes quotes for part of the cell.
-    quoted = pd.Series(cells.unique()).str.fullmatch(r'\s+"[^"]*"\s*')
+    quoted = written.str.fullmatch(r'\s+"[^"]*"\s*')
     return as_categories(codes, text.mask(quoted, text.str.strip('"')))
 
 
@@ -73,13 +84,18 @@ def as_categories(codes: np.ndarray, text: pd.Series) -> pd.Series:
 
 def _starts_with_header(grid: pd.DataFrame, if_unsure: bool) -> bool:
     """A word above a column of numbers or dates settles it. Otherwise columns vote."""
-    votes = 0
-    for _, cells in grid.head(_ROWS_THAT_TELL_A_HEADER).items():
+    votes, grid = 0, grid.head(_ROWS_THAT_TELL_A_HEADER)
+    if grid.shape[1] > 1:  # It recurs where files were joined, perhaps after a BOM.
+        later = grid.iloc[:, 1:].to_numpy(object)
+        is_copy = (later == later[0]).all(axis=1)
+        is_copy[0] = False
+        grid = grid[~is_copy] if 10 * is_copy.sum() < len(grid) else grid
+    for _, cells in grid.items():
         levels = Levels.of(cells)
         top = levels.codes[0]
         if top < 0:
             continue
-        is_value = np.asarray(levels.keys.str.fullmatch(_NUMBER_OR_DATE))
+        is_value = np.asarray(levels.keys.str.fullmatch(NUMBER_OR_DATE))
         below = levels.codes[1:][levels.codes[1:] >= 0]
         if len(below) and is_value[below].all() and not is_value[top]:
             return True

@@ -1,49 +1,172 @@
-"""Numbers and dates in local notation: rewritten plainly on request, else refused."""
+"""Decides between the readings of a column, and what to remember of that choice.
 
-import re
-import warnings
-from collections.abc import Sequence
+A column's own cells come first. Where they allow several readings, the options of
+`read_table` decide, then the table's other columns, then the notation of training.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-from keras_sfrl.frames.cells import MISSING_MARKS, Levels
+from keras_sfrl.frames.cells import MISSING_MARKS, Spellings
+from keras_sfrl.frames.dates import Dates, days_of, parsed
+from keras_sfrl.frames.numbers import CURRENCIES, Numbers, plain_numbers
 
-_SPACES = " \u00a0\u202f"
-_CURRENCY = f"[{_SPACES}]*[$€£¥₹][{_SPACES}]*"
-_GROUPING = f"{_SPACES}'’"
-_DOTTED = r"-?\d*\.\d+"
-_WIDEST = pd.Timestamp("2000-12-30 20:30:40")
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
-ISO_START = r"\d{4}[-/]\d\d[-/]\d\d.*"
-LOCAL_DATE = (
-    r"(\w+,? )?(\d{1,2}[-/.]\d{1,2}[-/.](\d\d|\d{4})|\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
-    rf"|\d{{1,2}}[-. /]+{_MONTH}[-, /]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})"
-    r"([t, ].*)?"
-)
+CLEAR_MAJORITY = 0.8
+SOURCE = "keras_sfrl"  # Where in `DataFrame.attrs` `read_table` describes the file.
+_ROWS_THAT_SHOW_A_NOTATION = 2000
 
 
-def plain_numbers(text: pd.Series, decimal: str) -> pd.Series:
-    """`1.234,5 €` as `1234.5` and `(3%)` as `-3e-2`. Missing for any other text."""
-    grouping = f"[{_GROUPING}{',' if decimal == '.' else '.'}]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{2,3}})*{grouping}\d{{3}})"
-    fraction = rf"{re.escape(decimal)}\d+"
-    number = rf"[+-]?({whole}({fraction})?|{fraction})([eE][+-]?\d+|[{_SPACES}]?%)?"
-    text = text.str.replace(_CURRENCY, "", regex=True).str.replace("−", "-")
-    text = text.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
-    text = text.where(text.str.fullmatch(number))
-    text = text.str.replace(grouping, "", regex=True).str.replace(decimal, ".")
-    return text.str.replace("%", "e-2")
+@dataclasses.dataclass(frozen=True)
+class Notation:
+    """How a column was written in training. None is not known.
+
+    Attributes:
+        decimal: the decimal mark.
+        unit: what followed its numbers.
+        order: of day, month and year, such as "dmy".
+        date_formats: those that `read_table` was given.
+        is_strict: reads cells as the models of formats 1 and 2 were trained to. Wide
+            letters stay apart, and a limit or a zone's name makes a cell missing.
+    """
+
+    decimal: str | None = None
+    unit: str = ""
+    order: str | None = None
+    date_formats: Sequence[str] = ()
+    is_strict: bool = False
 
 
-def plain_dates(text: pd.Series, date_format: str) -> pd.Series:
-    dates = pd.to_datetime(text, format=date_format, errors="coerce", utc=True)
-    # Or "%Y%m%d" would make the first of January of the amount 201911.
-    is_short = text.str.isdigit() & (
-        text.str.len() < len(_WIDEST.strftime(date_format))
-    )
-    return dates.mask(is_short).dt.tz_localize(None).astype("str")
+class TableNotation:
+    """What a table as a whole shows of how it is written.
+
+    Args:
+        source: its `attrs`.
+        columns: those that may be consulted, each with its notation in training.
+    """
+
+    def __init__(
+        self,
+        source: dict | None = None,
+        columns: Iterable[tuple[pd.Series, Notation]] = (),
+    ) -> None:
+        self._source, self._columns = (source or {}).get(SOURCE, {}), columns
+
+    def names_the_mark(self, column: str) -> bool:
+        source = self._source
+        return bool(source.get("decimal")) or column in source.get("typed", ())
+
+    @property
+    def date_formats(self) -> Sequence[str]:
+        return tuple(self._source.get("date_formats", ()))
+
+    @functools.cached_property
+    def _samples(self) -> list[tuple[Spellings, Notation]]:
+        return [
+            (Spellings.of(cells.head(_ROWS_THAT_SHOW_A_NOTATION)), trained)
+            for cells, trained in self._columns
+            if cells.dtype.kind == "O"
+        ]
+
+    @functools.cached_property
+    def _new_mark(self) -> str | None:
+        """The one that columns agree on, leaving out those that are as in training."""
+        shown: set[str] = set()
+        for spellings, trained in self._samples:
+            numbers = Numbers(spellings)
+            if is_mostly(numbers.is_number, spellings):
+                doubtful = numbers.is_ambiguous.sum()
+                shown |= {
+                    mark
+                    for mark, count in numbers.support.items()
+                    if count >= doubtful and mark != trained.decimal
+                }
+        return shown.pop() if len(shown) == 1 else None
+
+    @functools.cached_property
+    def _new_order(self) -> str | None:
+        shown = set()
+        for spellings, trained in self._samples:
+            dates = Dates(spellings)
+            if is_mostly(dates.is_date, spellings) and len(dates.fitting) == 1:
+                shown |= {*dates.fitting} - {trained.order}
+        return shown.pop() if len(shown) == 1 else None
+
+    def mark_to_remember(self, numbers: Numbers) -> str | None:
+        """For training. Unlike `mark_of`, it looks further even if no cell needs it."""
+        own = next(iter(numbers.support)) if len(numbers.support) == 1 else None
+        given = self._source.get("decimal")
+        return given or self.mark_of(numbers, Notation()) or own or self._new_mark
+
+    def mark_of(self, numbers: Numbers, trained: Notation) -> str | None:
+        """The decimal mark of the ambiguous cells, if there are any."""
+        doubtful, support = numbers.is_ambiguous.sum(), numbers.support
+        if not doubtful:
+            return None
+        if numbers.spellings.name in self._source.get("typed", ()):
+            return "."
+        if given := self._source.get("decimal"):
+            return given
+        if len(support) > 1:
+            raise numbers.undecided()
+        expected = self._new_mark or trained.decimal
+        for own, count in support.items():
+            if expected in (None, own) or count >= doubtful:
+                return own
+            raise numbers.undecided()  # Those few may be slips.
+        if expected is None and numbers.are_dollars:
+            return "."
+        is_local_file = self._source.get("separator") == ";" and not trained.is_strict
+        if expected is None and (numbers.has_ambiguous(",") or is_local_file):
+            raise numbers.undecided()
+        if numbers.looks_grouped(expected or "."):
+            raise numbers.undecided()
+        return expected or "."
+
+    def order_to_remember(self, dates: Dates) -> str | None:
+        own = dates.likely[0] if len(dates.likely) == 1 else None
+        return self.order_of(dates, Notation()) or own or self._new_order
+
+    def order_of(self, dates: Dates, trained: Notation) -> str | None:
+        """The order of the ambiguous cells, if there are any."""
+        if not dates.is_ambiguous.any():
+            return None
+        fitting, likely = dates.fitting, dates.likely
+        # A few dates against the order of training may be slips.
+        is_telling = dates.is_local.sum() >= 2 * dates.doubtful(["dmy", "mdy"]).sum()
+        is_free = trained.order is None or is_telling
+        if is_free and len(fitting) == 1:
+            return fitting[0]
+        if trained.order in (None, *fitting):
+            for order in self._new_order, trained.order:
+                if order in fitting:
+                    return order
+        if is_free and likely and not dates.doubtful(likely).any():
+            return likely[0]
+        raise dates.undecided()
+
+    def days(self, dates: Dates, trained: Notation) -> np.ndarray:
+        """For each spelling, its day or NaN."""
+        if trained.date_formats and not self.date_formats:
+            text = pd.Series(dates.spellings.values).astype("str").str.strip()
+            days = days_of(parsed(text, trained.date_formats))
+            if not np.isnan(days[dates.is_local & dates.is_date]).any():
+                return np.where(np.isnan(days), dates.read(None), days)
+        return dates.read(self.order_of(dates, trained))
+
+
+def is_mostly(chosen: np.ndarray, spellings: Spellings) -> bool:
+    """By distinct cells, so that one common `unknown` does not outvote the ages."""
+    return bool(chosen.sum() >= CLEAR_MAJORITY * spellings.is_filled.sum() > 0)
+
+
+def has_only(fractions: set[str], text: pd.Series) -> bool:
+    """Whether these are all of a column's cells that have a digit after a mark."""
+    marked = text[text.str.contains(r"[.,]\d")] if fractions else ()
+    return len(marked) > 0 and fractions.issuperset(marked)
 
 
 def rewritten(
@@ -51,13 +174,11 @@ def rewritten(
 ) -> pd.Series:
     """A column's distinct cells, in plain notation if most are in the given one."""
     filled = (~text.str.lower().isin(MISSING_MARKS)).sum()
-    dates = pd.Series(index=text.index, dtype="str")
-    for date_format in date_formats:
-        dates = dates.fillna(plain_dates(text, date_format))
+    dates = parsed(text, date_formats)
     if 2 * dates.count() > filled:
-        return dates.fillna(text)
-    if decimal is None:
-        _refuse_possible_thousands(text)
+        return dates.dt.tz_localize(None).astype("str").fillna(text)
+    currencies = sum(text.str.contains(c, regex=False).any() for c in CURRENCIES)
+    if decimal is None or currencies > 1:  # Rewritten, they would pass for one.
         return text
     numbers = plain_numbers(text, decimal)
     if 2 * numbers.count() < filled:
@@ -69,58 +190,6 @@ def rewritten(
             f"The column {text.name!r} has {strays.iloc[0]!r}, which is no number "
             f"under --decimal {decimal!r}. Write the column in one notation."
         )
-    # One more 0 settles that this dot marks no thousands, for `refuse_thousands`.
-    numbers = numbers.str.replace(r"^(-?\d{1,3}\.\d{3})$", r"\g<1>0", regex=True)
+    # One more 0 settles that this dot marks no thousands.
+    numbers = numbers.str.replace(r"^([+-]?\d{1,3}\.\d{3})$", r"\g<1>0", regex=True)
     return text if len(strays) else numbers.fillna(text)
-
-
-def _refuse_possible_thousands(text: pd.Series) -> None:
-    """`950` and `1.200`: a writer of decimals would have put `950.000`, or `1.2`."""
-    dotted = text[text.str.fullmatch(_DOTTED)]
-    is_telling = dotted.str.endswith("0").any() or len(dotted) >= 30
-    if is_telling and text.str.fullmatch(r"-?\d{1,3}").any():
-        refuse_thousands(dotted)
-
-
-def refuse_thousands(text: pd.Series) -> None:
-    """Raises if every dot in these cells could mark thousands."""
-    dotted = text[text.str.fullmatch(_DOTTED)]
-    if len(dotted) and dotted.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}").all():
-        raise ValueError(
-            f"In the column {text.name!r}, the dot of {dotted.iloc[0]!r} may mark "
-            "thousands. If so, give --decimal ',' and if not, --decimal '.' "
-            "(`decimal` in `read_table`)."
-        )
-
-
-def local_numbers(levels: Levels) -> np.ndarray:
-    """For each level, whether it is a number, but not a plain one."""
-    text = pd.Series(levels.keys).where(np.isnan(levels.numbers))
-    return np.any([plain_numbers(text, mark).notna() for mark in ".,"], axis=0)
-
-
-def local_dates(levels: Levels) -> np.ndarray:
-    """For each level, whether it looks like a date, but not an ISO one."""
-    looks_so = np.asarray(levels.keys.str.fullmatch(LOCAL_DATE), bool)
-    return looks_so & ~np.asarray(levels.keys.str.fullmatch(ISO_START), bool)
-
-
-def require_plain_numbers(levels: Levels, name: str) -> None:
-    local = levels.values[local_numbers(levels)]
-    if len(local):
-        raise ValueError(
-            f"The column {name!r} has numbers such as {local[0]!r}. Name the decimal "
-            "mark, with --decimal ',' or --decimal '.' (`decimal` in `read_table`)."
-        )
-
-
-def require_plain_dates(levels: Levels, name: str) -> None:
-    local = levels.values[local_dates(levels)]
-    if len(local):
-        with warnings.catch_warnings(action="ignore"):
-            guesses = {guess_datetime_format(local[0], day) for day in (True, False)}
-        formats = " or ".join(map(repr, sorted(guesses - {None}))) or "'%d/%m/%y'"
-        raise ValueError(
-            f"The column {name!r} has dates such as {local[0]!r}. Name their format, "
-            f"as in --date-format {formats} (`date_format` in `read_table`)."
-        )

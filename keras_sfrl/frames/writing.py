@@ -1,50 +1,16 @@
-"""Writes files whole or not at all, and over nothing unasked."""
+"""Writes tables, and makes values ready for JSON."""
 
-import contextlib
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from keras_sfrl.files import new_file
+
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 TABLE_SUFFIXES = (*_SEPARATORS, ".parquet")
-
-
-def require_writable(
-    path: str | os.PathLike, overwrite: bool, suffixes: tuple[str, ...] = ()
-) -> None:
-    """Call it before long work too, so that none is done in vain."""
-    path = Path(path)
-    if suffixes and path.suffix not in suffixes:
-        raise ValueError(f"The name {path} must end in {' or '.join(suffixes)}.")
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder: name a file.")
-    if path.exists() and not overwrite:
-        raise FileExistsError(
-            f"{path} exists. To replace it, give --overwrite (`overwrite=True`)."
-        )
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise PermissionError(f"Cannot write {path}: {folder} is no writable folder.")
-
-
-@contextlib.contextmanager
-def new_file(
-    path: str | os.PathLike, overwrite: bool, suffixes: tuple[str, ...] = ()
-) -> Iterator[Path]:
-    """Yields a draft to write, which takes `path`'s place once it is complete."""
-    require_writable(path, overwrite, suffixes)
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
-        draft = Path(folder, f"draft{path.suffix}")
-        yield draft
-        require_writable(path, overwrite)
-        draft.replace(path)
 
 
 def to_plain(value: Any) -> Any:
@@ -56,11 +22,6 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, np.number | np.bool_):
         return value.item()
     return value if isinstance(value, str | int | float | None) else str(value)
-
-
-def write_text(text: str, path: str | os.PathLike, overwrite: bool) -> None:
-    with new_file(path, overwrite) as draft:
-        draft.write_text(text, encoding="utf-8")
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike, overwrite: bool) -> None:

@@ -1,5 +1,6 @@
 """`export`, for Keras models that are an encoder and a head."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import keras
 
 from keras_sfrl._types import Nested
+from keras_sfrl.model.origin import Origin
 from keras_sfrl.model.pixels import ValueRange
 
 if TYPE_CHECKING:
@@ -31,8 +33,22 @@ class Parts(NamedTuple):
 class Exports(keras.Model):
     """It imports what exports only when asked to, as that needs TensorFlow."""
 
+    origin: Origin
+
+    @property
+    def classes(self) -> list | None:
+        """Their names by index, if the model was trained on named classes."""
+        return list(self.origin.classes) or None
+
     def inference_parts(self) -> Parts:
         raise NotImplementedError
+
+    def digest(self) -> str:
+        """Differs between any two models that may decide differently."""
+        parts, digest = self.inference_parts(), hashlib.sha256()
+        for weight in (*parts.encoder.weights, *parts.head.weights):
+            digest.update(keras.ops.convert_to_numpy(weight).tobytes())
+        return digest.hexdigest()[:16]
 
     def servable(self, classes: Sequence | None = None) -> "Servable":
         from keras_sfrl.serving.arrays import array_servable
@@ -56,7 +72,8 @@ class Exports(keras.Model):
 
         Args:
             filepath: a new or empty folder.
-            classes: their names, by index. Without them, `label` is the index.
+            classes: their names by index, if the model does not know them. Without
+                any, or with `range(n)`, `label` is the index.
             overwrite: replaces an earlier export there.
         """
         if format != "tf_saved_model" or others:

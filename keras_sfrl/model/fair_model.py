@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
 import keras
@@ -15,11 +15,12 @@ from keras_sfrl.backends import backend
 from keras_sfrl.backends.keras_internals import mark_as_called
 from keras_sfrl.method.alignment import PASSES
 from keras_sfrl.method.networks import Networks
-from keras_sfrl.model import arguments, building, pixels
+from keras_sfrl.model import arguments, building, freezing, initial_weights, pixels
 from keras_sfrl.model.exporting import Exports, Parts
 from keras_sfrl.model.inspection import Inspector
 from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
 from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
+from keras_sfrl.model.origin import Origin
 from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
 from keras_sfrl.model.run import Run
 from keras_sfrl.model.saving import Saves
@@ -51,8 +52,9 @@ class FairContrastiveModel(Steps, Saves, Exports):
         weighting: "alignment", or "uniform" for SimCLR's equal weights.
         gradients: how scores are computed. "jvp" takes one tangent pass; "jacobian"
             forms every per-sample gradient, for the same result at far greater cost.
-        seed: fixes the head's and the projector's initial weights, the order of rows,
-            and the draws of every layer that has a `SeedGenerator` during `fit`.
+        seed: fixes the order of rows, the draws of every layer that has a
+            `SeedGenerator` during `fit`, and all initial weights that have no seed of
+            their own. Weights that were set, trained or frozen stay as they are.
         supervision: the share of the encoder's update that is the top-k loss's own
             gradient. The rest is the weighted contrastive loss's.
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
@@ -91,7 +93,8 @@ class FairContrastiveModel(Steps, Saves, Exports):
 
         # Python's generator is the one that `keras.utils.set_random_seed` seeds.
         self.progress = Progress(random.getrandbits(31) if seed is None else self.seed)
-        seeds = self.progress.rng(INITIAL_WEIGHTS).integers(2**30, size=3).tolist()
+        rng = self.progress.rng(INITIAL_WEIGHTS)
+        seeds = rng.integers(2**30, size=3).tolist()
         self.seed_generator = keras.random.SeedGenerator(seeds[0])
         self.augmenter = arguments.layer("augmenter", augmenter)
         self.encoder = arguments.layer("encoder", encoder)
@@ -104,11 +107,16 @@ class FairContrastiveModel(Steps, Saves, Exports):
             dtype=self.variable_dtype,  # Losses need full precision.
             name="head",
         )
+        self.origin = self.encoder.trained_by = Origin.inherited_from(self.encoder)
+        freezing.restore(self.encoder, None)
+        if seed is not None:
+            initial_weights.reseed(self, rng)
         self._training_logs = TrainingLogs()
         self._evaluation_logs = EvaluationLogs(self.num_classes)
         self._inspector = Inspector(self)
         self._input_dtypes: tuple[str, ...] = ()
         self._jit_request: bool | str = "auto"
+        self.current_run: Run | None = None  # For callbacks, while `fit` lasts.
 
     @classmethod
     def paper(
@@ -151,7 +159,7 @@ class FairContrastiveModel(Steps, Saves, Exports):
         return Networks(self.encoder, self.augmenter, self.projector, self.head)
 
     def build(self, input_shape: Nested) -> None:
-        with backend.scope(self):
+        with backend.scope(self), initial_weights.seeded(self.seed):
             building.build_networks(self.networks, input_shape, self._input_dtypes)
 
     def _build_for(self, shapes: Nested, dtypes: Iterable[str]) -> None:
@@ -267,6 +275,7 @@ class FairContrastiveModel(Steps, Saves, Exports):
         *,
         pretrain_epochs: int | Auto = "auto",
         labeled_batch_size: int | Auto = "auto",
+        classes: Sequence | None = None,
         epochs: int = 1,
         batch_size: int | None = None,
         verbose: int | Auto = "auto",
@@ -290,12 +299,15 @@ class FairContrastiveModel(Steps, Saves, Exports):
             unlabeled: inputs alone, as arrays, a `tf.data.Dataset`, a `PyDataset` or a
                 torch `DataLoader`. An epoch is one pass over them.
             labeled: `(x, y)`, `(x, y, sample_weight)`, or a finite stream of such
-                batches. It is read once, into memory, then repeated and reshuffled.
+                batches. It is read into memory, then repeated and reshuffled. A random
+                stream is read again for each pass.
             pretrain_epochs: passes over the labeled rows before the method starts.
                 "auto" stops once the loss on held-out labeled rows stops falling.
             labeled_batch_size: labeled rows in each step. "auto" is a stream's own
                 batch size; all rows, if `top_k` is an int; otherwise twice the
                 unlabeled batch, and at least 128.
+            classes: their names, by index, for audits and exports. The pipelines of
+                `datasets` bring their own.
             batch_size: unlabeled rows in each step, for arrays. 256 by default.
             validation_split: the share of the labeled rows, from their end, to
                 validate on.
@@ -323,23 +335,30 @@ class FairContrastiveModel(Steps, Saves, Exports):
             validation_steps=validation_steps,
             validation_batch_size=validation_batch_size,
         )
+        self.origin.learn(labeled, classes, self.num_classes)
+        self.origin.require_like(validation_data, "validation_data")
         run = Run(self, data, pretrain_epochs, verbose)
-        with backend.scope(self), data.own_errors():
-            run.prepare_model()
-            return super().fit(
-                data.adapter,
-                epochs=epochs,
-                verbose=verbose,
-                callbacks=run.after(callbacks),
-                initial_epoch=initial_epoch,
-                validation_freq=validation_freq,
-                **data.validation_arguments,
-            )
+        try:
+            self.current_run = run
+            with backend.scope(self), data.own_errors():
+                run.prepare_model()
+                return super().fit(
+                    data.adapter,
+                    epochs=epochs,
+                    verbose=verbose,
+                    callbacks=run.after(callbacks),
+                    initial_epoch=initial_epoch,
+                    validation_freq=validation_freq,
+                    **data.validation_arguments,
+                )
+        finally:
+            self.current_run = None
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. `loss` is the top-k loss of all rows, at training's share."""
         if not kwargs.get("_use_cached_eval_dataset"):  # `fit` has checked its own.
             pixels.require_expected_images(self.encoder, x, "x")
+            self.origin.require_like(x, "x")
         results = super().evaluate(x, *args, **kwargs)
         if math.isnan(results["loss"] if isinstance(results, dict) else results[0]):
             raise ValueError(

@@ -1,16 +1,18 @@
 """A new head on a trained encoder, for another label."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import keras
 import numpy as np
 
-from keras_sfrl.model import arguments, building, pixels, pretraining
+from keras_sfrl.model import arguments, building, freezing, pixels, pretraining
 from keras_sfrl.model.exporting import Exports, Parts
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.inspection import embed_with
 from keras_sfrl.model.labeled import read_labeled
+from keras_sfrl.model.origin import Origin, image_prints
 from keras_sfrl.model.portable import Portable
 from keras_sfrl.model.progress import PRETRAINING
 
@@ -19,12 +21,34 @@ from keras_sfrl.model.progress import PRETRAINING
 class Classifier(keras.Sequential, Portable, Exports):
     """Refuses images that its encoder was not made for."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.origin = Origin()
+
+    def save_own_variables(self, store: Any) -> None:
+        self.origin.save(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self.origin.load(store)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "flags": freezing.flags_of(self.layers[0])}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        flags = config.pop("flags", None)
+        model = super().from_config(config, custom_objects)
+        freezing.restore(model.layers[0], flags)
+        return model
+
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         pixels.require_expected_images(self.layers[0], x, "x")
         return super().predict(x, *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         pixels.require_expected_images(self.layers[0], x, "x")
+        self.origin.require_like(x, "x")
         return super().evaluate(x, *args, **kwargs)
 
     def inference_parts(self) -> Parts:
@@ -41,6 +65,7 @@ def fit_head(
     num_classes: int,
     *,
     top_k: float | Literal["auto"] = "auto",
+    classes: Sequence | None = None,
     seed: int | None = None,
 ) -> keras.Sequential:
     """Fits a linear head to the hardest labeled rows, and leaves the encoder as it is.
@@ -53,6 +78,7 @@ def fit_head(
         labeled: as in `FairContrastiveModel.fit`. A fifth of it is held out to stop on.
         num_classes: the number of classes of the new label.
         top_k: the share of the rows that the loss takes. "auto" is as in the method.
+        classes: their names, as in `FairContrastiveModel.fit`.
         seed: fixes the head's initial weights and the order of rows.
 
     Returns:
@@ -60,7 +86,10 @@ def fit_head(
     """
     if not isinstance(arguments.top_k(top_k), float | str):
         raise arguments.refuse("top_k", '"auto" or a share, such as 0.3', top_k)
+    origin = Origin.inherited_from(encoder)
+    origin.learn(labeled, classes, num_classes)
     labeled, _ = read_labeled(labeled, num_classes)
+    origin.note(image_prints(labeled.x))
     vectors = labeled._replace(x=embed_with(encoder, labeled.x))
 
     # It standardizes the vectors. Being linear, it adds nothing to a linear head.
@@ -80,5 +109,6 @@ def fit_head(
     trainer.train(trained, pretraining.MAX_EPOCHS, held, rng, verbose=0)
 
     model = Classifier([encoder, scaling, probe.head, keras.layers.Softmax()])
-    model(keras.tree.map_structure(lambda part: part[:1], labeled.x))
+    model(keras.tree.map_structure(lambda part: part[:1], labeled.x), training=False)
+    model.origin = origin
     return model

@@ -1,6 +1,6 @@
-"""The labeled set: read once, checked before training, then drawn in batches."""
+"""The labeled set: read, checked before training, then drawn in batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -13,6 +13,8 @@ from keras_sfrl.model import sources
 
 MAX_STREAMED_ROWS = 2_000_000
 MAX_STREAMED_BYTES = 8 * 2**30
+
+Redraw = Callable[[], Labeled]
 
 
 def read_labeled(
@@ -137,16 +139,21 @@ def split_validation(labeled: Labeled, share: float) -> tuple[Labeled, Labeled]:
 
 
 def endless_batches(
-    labeled: Labeled, size: int, rng: np.random.Generator | None
+    labeled: Labeled,
+    size: int,
+    rng: np.random.Generator | None,
+    redraw: Redraw | None = None,
 ) -> Iterator[Labeled]:
     """Passes over the rows, reshuffled by `rng`, in batches of exactly `size`.
 
     A pass's last batch is filled from its first, so that k is always the same share.
     """
-    rows = len(labeled.y)
-    while size == rows:
-        yield labeled
     while True:
+        labeled = redraw() if redraw else labeled
+        rows = len(labeled.y)
+        if size == rows:
+            yield labeled
+            continue
         order = rng.permutation(rows) if rng else np.arange(rows)
         for batch in np.resize(order, (-(-rows // size), size)):
             yield sources.take_rows(labeled, batch)

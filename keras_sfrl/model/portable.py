@@ -1,6 +1,7 @@
 """Keras's calls, made to do the same on one device, on several, and in any process."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import keras
 
 from keras_sfrl.backends import backend
 from keras_sfrl.backends.keras_internals import RepairedTrainer
+from keras_sfrl.files import new_file
 
 
 @contextlib.contextmanager
@@ -19,6 +21,20 @@ def _alone() -> Iterator[None]:
         yield
     finally:
         keras.distribution.set_distribution(distribution)
+
+
+def _write_whole(
+    write: Callable, path: Any, overwrite: bool, *args: Any, **kwargs: Any
+) -> None:
+    """Keras writes over the old file, so a kill or a full disk would lose both."""
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    is_local_file = name.endswith((".keras", ".weights.h5")) and "://" not in name
+    with _alone():
+        if is_local_file and overwrite and not args and not kwargs:
+            with new_file(path, overwrite) as draft:
+                write(draft)
+        else:
+            write(path, overwrite, *args, **kwargs)
 
 
 class Portable(RepairedTrainer):
@@ -44,13 +60,15 @@ class Portable(RepairedTrainer):
         with backend.whole_batches():
             return super().evaluate(*args, **kwargs)
 
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        with _alone():
-            super().save(*args, **kwargs)
+    def save(
+        self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
+        _write_whole(super().save, filepath, overwrite, *args, **kwargs)
 
-    def save_weights(self, *args: Any, **kwargs: Any) -> None:
-        with _alone():
-            super().save_weights(*args, **kwargs)
+    def save_weights(
+        self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
+        _write_whole(super().save_weights, filepath, overwrite, *args, **kwargs)
 
     def make_predict_function(self, force: bool = False) -> None:
         if force or self.predict_function is None:

@@ -11,7 +11,7 @@ from keras import ops
 from keras_sfrl.backends import backend
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.method.step import Algorithm
-from keras_sfrl.model.labeled import classes_of, endless_batches
+from keras_sfrl.model.labeled import Redraw, classes_of, endless_batches
 from keras_sfrl.model.shards import trimmed
 from keras_sfrl.model.sources import take_rows
 
@@ -134,10 +134,11 @@ class Pretrainer:
         stop_on: Labeled | None,
         rng: np.random.Generator,
         verbose: int,
+        redraw: Redraw | None = None,
     ) -> None:
         """With `stop_on`, stops early and keeps the weights that did best on it."""
         size = trimmed(min(len(labeled.y), self._batch_size), self._devices, "labeled")
-        batches = endless_batches(labeled, size, rng)
+        batches = endless_batches(labeled, size, rng, redraw)
         steps = math.ceil(len(labeled.y) / size)
         if stop_on is not None:
             steps = min(steps, MOST_STEPS_UNSEEN)

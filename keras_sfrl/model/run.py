@@ -1,5 +1,6 @@
 """One call of `fit`, as a callback: it pre-trains, fixes k, and watches for NaN."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,9 @@ import keras
 
 from keras_sfrl.backends import backend
 from keras_sfrl.backends.keras_internals import start_at
+from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model import arguments, building, pretraining, shards, sources
+from keras_sfrl.model.labeled import Redraw
 from keras_sfrl.model.progress import PRETRAINING
 from keras_sfrl.model.training_data import TrainingData
 
@@ -33,6 +36,11 @@ class Run(keras.callbacks.Callback):
         self._pretrain_epochs = arguments.whole_number(
             "pretrain_epochs", pretrain_epochs, least=0, or_else=["auto"]
         )
+        self.identity = data.identity
+        self.options = data.options | {
+            "pretrain_epochs": self._pretrain_epochs,
+            "classes": model.classes,
+        }
         if isinstance(model.top_k, int):
             model.top_k_rows(data.labeled_batch_size)  # Raises now, if it is too large.
 
@@ -41,7 +49,12 @@ class Run(keras.callbacks.Callback):
         if isinstance(callbacks, keras.callbacks.CallbackList):
             callbacks = callbacks.callbacks
         callbacks = keras.tree.flatten(callbacks or [])
-        return [*shards.own_callbacks(callbacks, self._data.devices), self]
+        # First, so that a callback which saves the model finds it up to date.
+        notes = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: self._note())
+        return [notes, *shards.own_callbacks(callbacks, self._data.devices), self]
+
+    def _note(self) -> None:
+        self._fair_model.origin.note(self._data.images_so_far())
 
     def prepare_model(self) -> None:
         """Builds all state before Keras starts, which cannot read a step's data."""
@@ -67,6 +80,7 @@ class Run(keras.callbacks.Callback):
             weights=model.weights,
             seed_or_progress=model.progress,
         )
+        self._note()
         if not model.progress.pretrained:
             model.progress.reseed(model)
             self._pretrain()
@@ -84,8 +98,12 @@ class Run(keras.callbacks.Callback):
         chooses_k, stops_early = model.top_k == "auto", epochs == "auto"
         rng = model.progress.rng(PRETRAINING)
         trained = unseen = self._data.labeled
+        redraw = self._data.redraw
         if stops_early or chooses_k:
             trained, unseen = pretraining.hold_out(trained, rng)
+            # In a new order, the held-out rows could not be kept apart.
+            redraw = redraw if self._data.keeps_order else None
+            redraw = redraw and functools.partial(self._trained_part, redraw)
 
         trainer = pretraining.Pretrainer(
             model, model.algorithm(), self._data.labeled_batch_size
@@ -94,7 +112,7 @@ class Run(keras.callbacks.Callback):
             self._say(f"Pre-training on {len(trained.y)} labeled rows")
             limit = pretraining.MAX_EPOCHS if stops_early else epochs
             stop_on = unseen if stops_early else None
-            trainer.train(trained, limit, stop_on, rng, self._verbose)
+            trainer.train(trained, limit, stop_on, rng, self._verbose, redraw)
         if chooses_k:
             error = (
                 trainer.error(unseen)
@@ -106,6 +124,11 @@ class Run(keras.callbacks.Callback):
             model.progress.share = pretraining.safe_share(
                 error, rows, model.num_classes
             )
+
+    def _trained_part(self, redraw: Redraw) -> Labeled:
+        """A new draw of the same examples, as the same generator picks them."""
+        rng = self._fair_model.progress.rng(PRETRAINING)
+        return pretraining.hold_out(redraw(), rng)[0]
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
         self._epoch = epoch

@@ -4,7 +4,9 @@ from typing import Any, Self
 
 import keras
 
-FORMAT_VERSION = 2
+from keras_sfrl.model import freezing
+
+FORMAT_VERSION = 3
 _LAYERS = ("encoder", "augmenter", "projector")
 _SETTINGS = (
     "num_classes",
@@ -28,11 +30,13 @@ class Saves(keras.Model):
 
     def save_own_variables(self, store: Any) -> None:
         self.progress.save(self, store)
+        self.origin.save(store)
 
     def load_own_variables(self, store: Any) -> None:
         if self.compiled and not self.optimizer.built:
             self.optimizer.build()  # Or Keras would skip the optimizers' state.
         self.progress.load(self, store)
+        self.origin.load(store)
         self.retrace_if_changed()
 
     def get_config(self) -> dict[str, Any]:
@@ -58,10 +62,12 @@ class Saves(keras.Model):
 
     def get_build_config(self) -> dict[str, Any] | None:
         config = super().get_build_config()
-        return config and {**config, "input_dtypes": list(self._input_dtypes)}
+        dtypes, flags = list(self._input_dtypes), freezing.flags_of(self.encoder)
+        return config and {**config, "input_dtypes": dtypes, "trainable": flags}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         self._build_for(config["input_shape"], config["input_dtypes"])
+        freezing.restore(self.encoder, config.get("trainable"))
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()

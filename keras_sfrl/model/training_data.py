@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import keras
+import numpy as np
 from keras import tree
 
 from keras_sfrl._types import Nested
@@ -13,13 +14,17 @@ from keras_sfrl.backends.devices import Devices
 from keras_sfrl.backends.keras_internals import EpochAdapter
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model import arguments, pixels, shards, sources
+from keras_sfrl.model.identity import DataIdentity
 from keras_sfrl.model.labeled import (
+    Redraw,
     endless_batches,
     read_labeled,
     require_two_classes,
     split_validation,
     with_class_weight,
 )
+from keras_sfrl.model.labeled_set import LabeledSet
+from keras_sfrl.model.origin import image_prints
 from keras_sfrl.model.progress import LABELED_ORDER, UNLABELED_ORDER
 from keras_sfrl.model.unlabeled import DEFAULT_BATCH_SIZE, read_unlabeled
 
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
     from keras_sfrl.model.fair_model import FairContrastiveModel
 
 SMALLEST_AUTO_LABELED_BATCH = 128
+_MOST_IMAGES_TO_NOTE = 2_000_000
 
 
 def auto_labeled_rows(unlabeled_rows: int) -> int:
@@ -48,6 +54,9 @@ class TrainingData:
     Attributes:
         labeled: the labeled rows to train on, with their class weights.
         labeled_batch_size: how many of them each step takes.
+        redraw: gives them anew, if their stream is random.
+        keeps_order: whether it gives them in the same order.
+        identity, options: what a checkpoint knows this data and these arguments by.
         adapter: what Keras's `fit` takes as `x`.
         validation_arguments: what it takes about validation.
     """
@@ -87,24 +96,45 @@ class TrainingData:
         )
         sources.require_same_columns(unlabeled, *(pair[0] for pair in pairs if pair))
 
-        self.labeled, streamed_size = read_labeled(labeled, model.num_classes)
+        rows_read = LabeledSet(labeled, model.num_classes)
+        streamed_size, self.keeps_order = rows_read.streamed_size, rows_read.keeps_order
         if validation_split:
             if validation_data is not None:
                 raise ValueError(
                     "Pass `validation_data` or `validation_split`, not both."
                 )
-            self.labeled, held = split_validation(self.labeled, validation_split)
-            validation_data = tuple(held)
-        if class_weight is not None:
-            self.labeled = with_class_weight(
-                self.labeled, class_weight, model.num_classes
+            if not self.keeps_order:
+                raise ValueError(
+                    "`labeled` gives other rows in another order on each pass, so no "
+                    "part of it can be kept apart: pass `validation_data`, or drop its "
+                    "`.shuffle`, as `fit` shuffles it."
+                )
+            validation_data = tuple(
+                split_validation(rows_read.whole, validation_split)[1]
             )
+
+        def trained_part(rows: Labeled) -> Labeled:
+            if validation_split:
+                rows, _ = split_validation(rows, validation_split)
+            if class_weight is None:
+                return rows
+            return with_class_weight(rows, class_weight, model.num_classes)
+
+        self.labeled = trained_part(rows_read.whole)
+        self.redraw: Redraw | None = None
+        if rows_read.is_random:
+            self.redraw = lambda: trained_part(rows_read.draw_whole())
         require_two_classes(self.labeled)
 
         self._unlabeled = read_unlabeled(
             unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle, devices
         )
         self._check_value_range()
+        self._prints: list[np.ndarray] = []
+        self._noted = 0
+        self._note(self.labeled.x)
+        own = None if shards.is_own_shard(unlabeled, devices) else unlabeled
+        self.identity = DataIdentity(rows_read, own, self._unlabeled.sample)
         rows = sources.row_count(self._unlabeled.first_batch) * devices.processes
         if rows == 1:
             warnings.warn(
@@ -116,6 +146,15 @@ class TrainingData:
         self.labeled_batch_size = shards.trimmed(
             min(len(self.labeled.y), wanted), devices.count, "labeled"
         )
+        self.options = {
+            "batch_size": batch_size or DEFAULT_BATCH_SIZE,
+            "labeled_batch_size": streamed_size or labeled_batch_size,
+            "steps_per_epoch": self._unlabeled.steps_per_epoch,
+            "shuffle": self._shuffle,
+            "class_weight": class_weight
+            and {int(k): float(v) for k, v in class_weight.items()},
+            "validation_split": validation_split,
+        }
         self.adapter = EpochAdapter(
             self._epoch, self._unlabeled.steps_per_epoch, self._batch_spec()
         )
@@ -130,6 +169,15 @@ class TrainingData:
             validation_rows=validation if isinstance(validation, tuple) else None,
             batches=(rows, self.labeled_batch_size, self._unlabeled.steps_per_epoch),
         )
+
+    def _note(self, x: Nested) -> None:
+        if self._noted < _MOST_IMAGES_TO_NOTE and len(prints := image_prints(x)):
+            self._prints.append(prints)
+            self._noted += len(prints)
+
+    def images_so_far(self) -> np.ndarray:
+        """The fingerprints of those that have been handed to training."""
+        return np.concatenate([np.empty(0, "uint64"), *self._prints])
 
     def _check_value_range(self) -> None:
         streams = {"labeled": self.labeled.x, "unlabeled": self._unlabeled.first_batch}
@@ -193,8 +241,10 @@ class TrainingData:
             number, lambda pass_number: progress.rng(UNLABELED_ORDER, pass_number)
         )
         rng = progress.rng(LABELED_ORDER, number) if self._shuffle else None
-        labeled = endless_batches(self.labeled, self.labeled_batch_size, rng)
+        size = self.labeled_batch_size
+        labeled = endless_batches(self.labeled, size, rng, self.redraw)
         for batch in unlabeled:
+            self._note(batch)
             yield pack(batch, shards.own_part(next(labeled), self.devices))
 
     @contextlib.contextmanager

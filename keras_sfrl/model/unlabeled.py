@@ -18,6 +18,8 @@ RngOfPass = Callable[[int], np.random.Generator]
 
 class Unlabeled(Protocol):
     first_batch: Nested
+    sample: Nested
+    """A stream's first batch, whole, if all processes read that stream."""
     steps_per_epoch: int | None
     fixed_batch_size: int | None
 
@@ -89,6 +91,8 @@ def _match(examples: Nested, like: Nested) -> Nested:
 class _Arrays:
     """Each batch follows from the seed and its number, so that a run can resume."""
 
+    sample = None
+
     def __init__(
         self,
         arrays: Nested,
@@ -134,7 +138,7 @@ class _Batches:
     ) -> None:
         self._stream, self._like, self._steps = stream, like, steps
         self._devices = devices
-        first = self._check(stream.first_batch)
+        self.sample = first = self._check(stream.first_batch)
         sources.require_finite(first, "unlabeled")
         shards.trimmed(sources.row_count(first), devices.count, "unlabeled")
         (self.first_batch,) = self._own_parts(iter([first]))
@@ -161,6 +165,8 @@ class _Batches:
 
 class _OwnShard:
     """Shards may differ in length, yet all must take equally many steps of one size."""
+
+    sample = None
 
     def __init__(self, own: Unlabeled) -> None:
         self._own = own

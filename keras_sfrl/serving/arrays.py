@@ -12,6 +12,7 @@ from PIL import Image
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.model.exporting import Parts
+from keras_sfrl.model.origin import are_indexes, checked_classes
 from keras_sfrl.model.pixels import ValueRange
 from keras_sfrl.serving import images
 from keras_sfrl.serving.servable import (
@@ -44,7 +45,13 @@ def array_servable(
         notes[name] = "pixels, from {:g} for black to {:g}".format(*value_range)
         signatures[ENCODED_SIGNATURE] = Signature(
             {ENCODED_INPUT: np.array([*map(_as_png, pixels)], object)},
-            functools.partial(_decode, inputs.shape[1:], value_range, inputs.dtype),
+            functools.partial(
+                _decode,
+                inputs.shape[1:],
+                value_range,
+                inputs.dtype,
+                model.origin.bit_depth,
+            ),
             {ENCODED_INPUT: "JPEG or PNG files, of any size"},
         )
     # Through JSON, to shed Keras's own kinds of dict and list, which do not pickle.
@@ -52,9 +59,13 @@ def array_servable(
     default = Signature(sample, functools.partial(_laid_out, layout), notes)
 
     x = tree.map_structure(ops.convert_to_tensor, _laid_out(layout, sample))
-    probabilities = ops.convert_to_numpy(ops.cast(model(x), "float32"))
-    labels = _checked_classes(classes, probabilities.shape[1])
-    embedding = encoder(inputs)
+    # Said outright, or a layer whose default is True would pass that on to all others.
+    probabilities, expected_embedding = (
+        ops.convert_to_numpy(ops.cast(network(x, training=False), "float32"))
+        for network in (model, encoder)
+    )
+    labels = _labels(model, classes, probabilities.shape[1])
+    embedding = encoder(inputs, training=False)
     return Servable(
         inference_network(inputs, head(embedding), embedding),
         {DEFAULT_SIGNATURE: default, **signatures},
@@ -62,9 +73,10 @@ def array_servable(
         {
             "probabilities": probabilities,
             "label": labels[probabilities.argmax(axis=1)],
-            "embedding": ops.convert_to_numpy(ops.cast(encoder(x), "float32")),
+            "embedding": expected_embedding,
         },
         settings,
+        digest=model.digest(),
     )
 
 
@@ -86,13 +98,15 @@ def _made_up(
     return (values if "float" in part.dtype else values.round()).astype(part.dtype)
 
 
-def _checked_classes(classes: Sequence | None, count: int) -> np.ndarray:
-    if classes is not None and np.shape(classes) != (count,):
-        raise ValueError(
-            f"`classes` must name each of the model's {count} classes. "
-            f"Received: {classes!r}"
-        )
-    return servable_classes(range(count) if classes is None else classes)
+def _labels(model: keras.Model, classes: Sequence | None, count: int) -> np.ndarray:
+    if classes is None:
+        is_named = not are_indexes(model.origin.classes)
+        return servable_classes(model.classes if is_named else range(count))
+    if not are_indexes(names := checked_classes(classes, count)) and not are_indexes(
+        model.origin.classes
+    ):
+        model.origin.require_classes(names, "`classes` is")
+    return servable_classes(classes)
 
 
 def _is_image(inputs: Nested) -> bool:
@@ -109,7 +123,11 @@ def _as_png(pixels: np.ndarray) -> bytes:
 
 
 def _decode(
-    shape: tuple, value_range: ValueRange, dtype: str, inputs: dict[str, Tensor]
+    shape: tuple,
+    value_range: ValueRange,
+    dtype: str,
+    bit_depth: int | None,
+    inputs: dict[str, Tensor],
 ) -> Tensor:
-    pixels = images.decoded_batch(inputs[ENCODED_INPUT], shape)
+    pixels = images.decoded_batch(inputs[ENCODED_INPUT], shape, bit_depth)
     return images.rescaled(pixels, value_range, dtype)

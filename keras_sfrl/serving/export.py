@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import keras
 
-from keras_sfrl.serving.saved_model import write_checked
+from keras_sfrl.files import draft_folder
+from keras_sfrl.serving.saved_model import WriteError, write_checked
 from keras_sfrl.serving.servable import Servable
 from keras_sfrl.serving.transfer import write_on_tensorflow
 
@@ -18,22 +20,34 @@ _OWN_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 def export(servable: Servable, path: str | os.PathLike, overwrite: bool) -> None:
     path = Path(path).resolve()
     _require_free(path, overwrite)
-    with drafted(servable, path.parent) as draft:
+    with drafted(servable, path.parent, path) as draft:
         _require_free(path, overwrite)
         if path.exists():
-            path.rename(draft.with_name("replaced"))
+            path.rename(draft.with_name("draft-replaced"))
         draft.rename(path)
 
 
 @contextlib.contextmanager
-def drafted(servable: Servable, parent: Path) -> Iterator[Path]:
+def drafted(servable: Servable, parent: Path, purpose: Path) -> Iterator[Path]:
     """Yields a checked SavedModel, under a name that TensorFlow Serving passes over."""
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=parent) as folder:
-        draft = Path(folder, "draft").absolute()
-        is_here = keras.backend.backend() == "tensorflow"
-        (write_checked if is_here else write_on_tensorflow)(servable, draft)
+    with draft_folder(parent, purpose) as folder:
+        draft = folder.absolute() / "draft"
+        try:
+            _write(servable, draft)
+        except WriteError as error:
+            raise OSError(f"Cannot write {purpose}: {error}") from error
         yield draft
+
+
+def _write(servable: Servable, draft: Path) -> None:
+    is_here = keras.backend.backend() == "tensorflow"
+    write = write_checked if is_here else write_on_tensorflow
+    if not set("[]*?") & set(str(draft)):
+        write(servable, draft)
+        return
+    with tempfile.TemporaryDirectory() as elsewhere:  # TensorFlow would see a pattern.
+        write(servable, Path(elsewhere, "draft"))
+        shutil.move(Path(elsewhere, "draft"), draft)
 
 
 def _require_free(path: Path, overwrite: bool) -> None:

@@ -13,7 +13,8 @@ from keras_sfrl._types import Tensor
 Size = tuple[int, int]
 _LUMA = (19595, 38470, 7471)  # ITU-R 601, in 65,536ths.
 _JPEG_FRACTIONS = (1, 2, 4, 8)
-_PNG_COLOR_TYPE, _METADATA_REACH = 25, 2**17  # In bytes from the start.
+# In bytes from the start.
+_PNG_BIT_DEPTH, _PNG_COLOR_TYPE, _METADATA_REACH = 24, 25, 2**17
 _ORIENTATION_TAG, _ENTRY_BYTES = 0x0112, 12
 
 
@@ -39,25 +40,44 @@ def rescaled(pixels: Tensor, value_range: tuple[float, float], dtype: str) -> Te
     return tf.cast(values if "float" in dtype else tf.round(values), dtype)
 
 
-def decoded_batch(files: Tensor, shape: tuple[int, int, int]) -> Tensor:
+def decoded_batch(
+    files: Tensor, shape: tuple[int, int, int], bit_depth: int | None = None
+) -> Tensor:
     size, channels = shape[:2], shape[2]
     batch = tf.map_fn(
-        lambda file: resized(decoded(file, size, channels), size),
+        lambda file: resized(decoded(file, size, channels, bit_depth), size),
         files,
         fn_output_signature=tf.TensorSpec(shape, "uint8"),
     )
     return tf.reshape(batch, (-1, *shape))  # Also of no files.
 
 
-def decoded(file: Tensor, size: Size, channels: int) -> Tensor:
+def decoded(
+    file: Tensor, size: Size, channels: int, bit_depth: int | None = None
+) -> Tensor:
     """As a viewer would show it: upright, and white where it is transparent."""
-    image = tf.cond(
-        tf.io.is_jpeg(file), lambda: _jpeg(file, size), lambda: _on_white(file)
-    )
+
+    def plain() -> Tensor:
+        return tf.cond(
+            tf.io.is_jpeg(file), lambda: _jpeg(file, size), lambda: _on_white(file)
+        )
+
+    def shallow() -> Tensor:
+        steps = tf.cast(tf.io.decode_png(file, 3, "uint16"), "int32") // 2 ** (
+            (bit_depth or 16) - 8
+        )
+        return tf.saturate_cast(steps, "uint8")
+
+    image = tf.cond(is_deep_png(file), shallow, plain) if bit_depth else plain()
     if channels == 1:
         luma = tf.reduce_sum(tf.cast(image, "int32") * _LUMA, axis=2, keepdims=True)
         image = tf.cast((luma + 2**15) // 2**16, "uint8")
     return tf.ensure_shape(_upright(image, file), (None, None, channels))
+
+
+def is_deep_png(file: Tensor) -> Tensor:
+    header = tf.io.decode_raw(file, "uint8", fixed_length=_PNG_BIT_DEPTH + 1)
+    return tf.reduce_all(header[:4] == list(b"\x89PNG")) & (header[-1] == 16)
 
 
 def _jpeg(file: Tensor, size: Size) -> Tensor:

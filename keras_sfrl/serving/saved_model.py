@@ -19,6 +19,10 @@ class ExportError(ValueError):
     """A model could not be exported, or its export answers otherwise than it does."""
 
 
+class WriteError(ExportError):
+    """The disk would not take it."""
+
+
 def write_checked(servable: Servable, folder: Path) -> None:
     if tf.distribute.has_strategy():
         raise ExportError("Export outside `strategy.scope()`.")
@@ -37,10 +41,14 @@ def _write(servable: Servable, folder: Path) -> None:
     specs = keras.tree.map_structure(
         lambda part: tf.TensorSpec(part.shape, part.dtype), network.input
     )
-    module.serve = tf.function(lambda x: network(x)[0], [specs])
+    module.serve = tf.function(lambda x: network(x, training=False)[0], [specs])
     module.weights = [variable.value for variable in network.variables]
     module.lookup_tables = _lookup_tables(network)
-    tf.saved_model.save(module, folder, signatures)
+    try:
+        tf.saved_model.save(module, folder, signatures)
+    except (tf.errors.ResourceExhaustedError, tf.errors.OutOfRangeError) as error:
+        cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
+        raise WriteError(cause) from error
     names = {name: [*each.sample] for name, each in servable.signatures.items()}
     input_names.rename_inputs(folder, names)
 
@@ -55,7 +63,7 @@ def _traced(servable: Servable, name: str, signature: Signature) -> Callable:
 
     def serve(*arrays: Tensor) -> dict[str, Tensor]:
         inputs = signature.read(dict(zip(traced, arrays, strict=True)))
-        probabilities, embedding = servable.network(inputs)
+        probabilities, embedding = servable.network(inputs, training=False)
         label = tf.gather(servable.classes, _decide(probabilities, servable))
         return {"probabilities": probabilities, "label": label, "embedding": embedding}
 

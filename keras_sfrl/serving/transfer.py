@@ -20,7 +20,7 @@ from keras_sfrl.backends.keras_internals import layers_of
 from keras_sfrl.serving.saved_model import ExportError, write_checked
 from keras_sfrl.serving.servable import Servable
 
-_NETWORK, _REST, _ERROR = "network.keras", "servable.pickle", "error.txt"
+_NETWORK, _REST, _ERROR = "network.keras", "servable.pickle", "error.pickle"
 
 
 def write_on_tensorflow(servable: Servable, folder: Path) -> None:
@@ -42,7 +42,7 @@ def write_on_tensorflow(servable: Servable, folder: Path) -> None:
             errors="replace",
         )
         if (parcel / _ERROR).exists():
-            raise ExportError((parcel / _ERROR).read_text("utf-8"))
+            raise cloudpickle.loads((parcel / _ERROR).read_bytes())
         if done.returncode:
             raise ExportError(f"The exporting process failed: {done.stderr[-1000:]}")
 
@@ -76,14 +76,14 @@ def _receive(parcel: Path) -> None:
         )
         write_checked(dataclasses.replace(rest, network=network), folder)
     except ExportError as error:
-        (parcel / _ERROR).write_text(str(error), "utf-8")
+        (parcel / _ERROR).write_bytes(cloudpickle.dumps(error))
     except Exception as error:
         message = (
             "The model did not run on TensorFlow, which writes the export. A custom "
             "layer must be written in `keras.ops` and be rebuilt by its `get_config`, "
             f"and a `Lambda` must wrap a named function. Cause: {str(error)[-800:]}"
         )
-        (parcel / _ERROR).write_text(message, "utf-8")
+        (parcel / _ERROR).write_bytes(cloudpickle.dumps(ExportError(message)))
 
 
 if __name__ == "__main__":

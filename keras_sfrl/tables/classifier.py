@@ -11,7 +11,8 @@ from sklearn.utils import check_random_state
 
 from keras_sfrl import encoders
 from keras_sfrl.augmenters import TableAugmenter
-from keras_sfrl.frames import columns
+from keras_sfrl.fingerprints import Seen
+from keras_sfrl.frames.classes import Classes
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.model import arguments
 from keras_sfrl.model.fair_model import FairContrastiveModel
@@ -35,8 +36,11 @@ class TableClassifier(TablePredictor):
         ignore: columns that the model must not read, such as sensitive ones.
         column_types: "number", "category" or "date" for any column, by name, in place
             of what would be inferred.
+        classes: the labels that are classes, or "all". Needed only where a label such
+            as -1 or `NA` may as well mean that a row has none.
+        unlabeled: the labels that do mean so, beside missing ones.
         positive: the class that `threshold` and audits speak of. By default the last
-            of two classes in sorted order.
+            of two classes in sorted order, whatever their case.
         threshold: the probability from which the positive class is predicted. None
             predicts the likeliest class. It may be changed after `fit`.
         units: the widths of the encoder's layers. The last is that of `transform`.
@@ -74,6 +78,8 @@ class TableClassifier(TablePredictor):
         *,
         ignore: Sequence[str] = (),
         column_types: Mapping[str, Kind] | None = None,
+        classes: Classes = None,
+        unlabeled: Any = (),
         positive: Any = None,
         threshold: float | None = None,
         units: Sequence[int] = (128, 64),
@@ -97,6 +103,8 @@ class TableClassifier(TablePredictor):
     ) -> None:
         self.ignore = ignore
         self.column_types = column_types
+        self.classes = classes
+        self.unlabeled = unlabeled
         self.positive = positive
         self.threshold = threshold
         self.units = units
@@ -135,7 +143,14 @@ class TableClassifier(TablePredictor):
         self._check_settings()
         seed = int(check_random_state(self.random_state).randint(2**30))
         table = TrainingTable.read(
-            X, y, self.ignore, self.column_types, self.validation_fraction, seed
+            X,
+            y,
+            self.classes,
+            self.unlabeled,
+            self.ignore,
+            self.column_types,
+            self.validation_fraction,
+            seed,
         )
         names, held = table.classes.names(), table.rows.is_held.sum()
         positive = self._positive_among(names)
@@ -160,6 +175,7 @@ class TableClassifier(TablePredictor):
             "columns": notes,
             "validation_fraction": float(self.validation_fraction),
             "history": history,
+            "seen": Seen.of(rows.inputs).to_dict(),
         }
         model, self.held_logits_ = finished(network, rows, self.blend, facts)
         return self._adopt(model, names)
@@ -242,7 +258,7 @@ class TableClassifier(TablePredictor):
         table = {
             "row": places,
             "label": self.classes_[classes[hardest]],
-            "prediction": self.predict(columns.as_frame(X).iloc[places]),
+            "prediction": self.decide(self._probabilities(rows.inputs[places])),
             "loss": losses[hardest],
         }
         return pd.DataFrame(table, index[places])
@@ -263,7 +279,7 @@ class TableClassifier(TablePredictor):
         return pd.Series(weights, index[rows.classes < 0], name="weight")
 
     def _training_rows(self, X: Any, y: Any) -> tuple[pd.Index, Rows]:
-        frame, labels = columns.table_and_labels(X, y)
+        frame, labels = self._table_and_labels(X, y)
         classes, model = self._class_codes(labels), self.model_
         matrix = to_matrix(frame, model.schema, warn_about=())
         share, seed = model.facts["validation_fraction"], model.network.progress.seed

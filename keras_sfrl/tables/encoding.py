@@ -11,6 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.frames.notation import Notation
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.tables.schema import MISSING, OTHER, Column
 
@@ -80,7 +81,12 @@ class TableEncoding(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{**config, "schema": [Column(**c) for c in config["schema"]]})
+        return cls(**{**config, "schema": list(map(_column, config["schema"]))})
+
+
+def _column(saved: dict[str, Any]) -> Column:
+    notation = saved.get("notation", {"is_strict": True})  # Formats 1 and 2 have none.
+    return Column(**{**saved, "notation": Notation(**notation)})
 
 
 def _ramps(knots: Sequence[float]) -> list[tuple[float, float, float]]:

@@ -15,9 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.groups import named_inputs
 from keras_sfrl.auditing.result import Audit
+from keras_sfrl.files import new_file
+from keras_sfrl.fingerprints import Seen, fingerprints
 from keras_sfrl.frames import columns
-from keras_sfrl.frames.classes import class_codes, read_classes
-from keras_sfrl.frames.writing import new_file, to_plain
+from keras_sfrl.frames.classes import read_codes
+from keras_sfrl.frames.stray_rows import require_only_records
+from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.tables import decisions
 from keras_sfrl.tables.schema import to_matrix
 from keras_sfrl.tables.table_model import TableModel, load_table_model
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 
 
 class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
+    unlabeled: Any
     positive: Any
     threshold: float | None
     random_state: int | np.random.RandomState | None
@@ -48,8 +52,10 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        logits = self._run(X, "logits")
-        return special.softmax(logits.astype(float), axis=1)
+        return self._probabilities(self._matrix(X))
+
+    def _probabilities(self, matrix: np.ndarray) -> np.ndarray:
+        return special.softmax(self.model_.run(matrix, "logits").astype(float), axis=1)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The classes that `predict` gives for this output of `predict_proba`."""
@@ -58,7 +64,8 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """Each row's representation: the encoder's output."""
-        return self._run(X, "features")
+        matrix = self._matrix(X)
+        return self.model_.run(matrix, "features")
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
@@ -67,7 +74,7 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on those rows that have a label."""
-        frame, labels = columns.table_and_labels(X, y)
+        frame, labels = self._table_and_labels(X, y)
         true = self._class_codes(labels)
         known = true >= 0
         if not known.any():
@@ -88,23 +95,35 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
         return decisions.checked_positive(classes, self.positive, self.threshold)
 
     def _class_codes(self, labels: pd.Series) -> np.ndarray:
-        check_is_fitted(self)
-        levels = read_classes(labels, "The labels")
-        return class_codes(levels, self.classes_, "The labels")
+        return read_codes(labels, self.classes_, self.unlabeled)
 
-    def _run(self, X: Any, output: str) -> np.ndarray:
+    def _frame(self, X: Any) -> pd.DataFrame:
+        """An array has no names, so its columns stand as they did in training."""
         check_is_fitted(self)
         frame = columns.as_frame(X, "X")
-        if isinstance(X, np.ndarray) and frame.shape[1] != self.n_features_in_:
+        if not isinstance(X, np.ndarray | list):
+            return frame
+        if frame.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {frame.shape[1]} features, but {type(self).__name__} is "
                 f"expecting {self.n_features_in_} features as input."
             )
-        return self.model_.run(to_matrix(frame, self.model_.schema), output)
+        return frame.set_axis(self.feature_names_in_, axis=1)
+
+    def _table_and_labels(self, X: Any, y: Any) -> tuple[pd.DataFrame, pd.Series]:
+        frame = self._frame(X)
+        if isinstance(y, pd.Series | pd.DataFrame) and not isinstance(X, pd.DataFrame):
+            y = y.reset_index(drop=True)  # X has no index to disagree with.
+        return columns.table_and_labels(frame, y)
+
+    def _matrix(self, X: Any) -> np.ndarray:
+        return to_matrix(self._frame(X), self.model_.schema)
 
     # Evidence
 
-    def audit(self, X: Any, y: Any = None, *, groups: Any) -> Audit:
+    def audit(
+        self, X: Any, y: Any = None, *, groups: Any, unlabeled: Any = None
+    ) -> Audit:
         """Audits the model on rows that it was not trained on.
 
         Args:
@@ -113,17 +132,20 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
                 as the training labels were, if there is one.
             groups: the names of the sensitive columns of `X`, or else their values, as
                 a DataFrame, Series, array or dict.
+            unlabeled: the labels that mean that a row has none. By default, those of
+                training.
         """
-        check_is_fitted(self)
-        frame = columns.as_frame(X, "X")
-        if y is None:
+        frame = self._frame(X)
+        require_only_records(frame)
+        if y is None and self.label_ is not None:
             y = columns.find(str(self.label_), frame.columns)
-        labels = None if y is None else columns.table_and_labels(X, y)[1].array
-        if isinstance(groups, str | list | tuple | pd.Index):
+        labels = None if y is None else self._table_and_labels(X, y)[1].array
+        if isinstance(groups, str | int | list | tuple | pd.Index):
             groups = columns.select(frame, groups, "to make groups of")
         elif isinstance(X, pd.DataFrame):
             columns.require_paired(X=X, **named_inputs(groups))
-        probabilities = self.predict_proba(frame)
+        matrix = self._matrix(frame)
+        probabilities = self._probabilities(matrix)
         result = audit(
             labels,
             self.decide(probabilities),
@@ -131,9 +153,14 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
             scores=probabilities,
             positive=self.positive,
             classes=self.classes_,
+            unlabeled=self.unlabeled if unlabeled is None else unlabeled,
             model_inputs=[column.name for column in self.model_.schema],
         )
         result.model = self.digest()
+        if seen := self.model_.facts.get("seen"):
+            result.trained_share = Seen.from_dict(seen).share_among(
+                fingerprints(matrix)
+            )
         return result
 
     def digest(self) -> str:
@@ -155,6 +182,8 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
         settings = self.get_params()
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
+        # By their names as text: JSON has no tuple, which a name may be.
+        settings["ignore"] = columns.as_names(settings["ignore"])
         self.model_.update_facts(settings=to_plain(settings))
         with new_file(path, overwrite, (".keras",)) as draft:
             self.model_.save(draft)
@@ -188,10 +217,7 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
         """The classifier whose `model_` this is."""
         facts = model.facts
         classes = np.array(facts["classes"], facts["class_type"])
-        # Format 1 has no such settings, and was trained with these values.
-        settings: dict[str, Any] = {"supervision": 0.0, "epsilon": 1e-7, "blend": 0.0}
-        settings |= facts.get("settings", {})
-        return cls(**settings)._adopt(model, classes)
+        return cls(**facts.get("settings", {}))._adopt(model, classes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,29 +1,22 @@
 """The part that each row plays in training."""
 
-from typing import NamedTuple, Self
+import difflib
+import re
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.frames.cells import Levels
-from keras_sfrl.frames.classes import read_classes
-from keras_sfrl.tables.schema import warn
+from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP, Levels, warn
+from keras_sfrl.frames.classes import Classes, read_classes, undecided_label
+from keras_sfrl.frames.stray_rows import TOTAL
 
 FEWEST_LABELED_ROWS = 10
-_MAY_MEAN_UNLABELED = (
-    "-1",
-    "-",
-    "none",
-    "unknown",
-    "missing",
-    "unlabeled",
-    "unlabelled",
-)
 
 
-def training_classes(labels: pd.Series) -> Levels:
+def training_classes(labels: pd.Series, classes: Classes, unlabeled: Any) -> Levels:
     """The classes of the labels, once they are seen to be enough to train on."""
-    levels = read_classes(labels, "The labels")
+    levels = read_classes(labels, "The labels", classes, unlabeled)
     names, rows = levels.names(), levels.counts.sum()
     if len(names) < 2:
         raise ValueError(
@@ -38,13 +31,32 @@ def training_classes(labels: pd.Series) -> Levels:
             "The labels must be classes, not measurements or identifiers. "
             f"Received: {len(names):,} values in {rows:,} rows, such as {names[:3]}"
         )
-    most = levels.counts.argmax()
-    if len(names) > 2 and levels.keys[most] in _MAY_MEAN_UNLABELED:
-        warn(
-            f"The commonest label is {names[most]!r}, which counts as a class. To mark "
-            "those rows as unlabeled, make their labels missing."
-        )
+    if classes is None:
+        _question_rare_labels(levels)
     return levels
+
+
+def _question_rare_labels(levels: Levels) -> None:
+    """A slip or a remark is no class, and a class's name is saved with the model."""
+    is_rare = levels.counts < FEWEST_ROWS_TO_KEEP
+    common = levels.keys[~is_rare].tolist()
+    if len(common) < 2:
+        return
+    for place in np.flatnonzero(is_rare & np.isnan(levels.numbers)):
+        key, name = levels.keys[place], levels.names()[place]
+        is_slip = not re.search(r"\d", key) and any(
+            other.startswith(key) or _is_nearly(key, other) for other in common
+        )
+        is_slip |= key.count(" ") > 1 + max(other.count(" ") for other in common)
+        is_stray = 50 * levels.counts[place] < levels.counts.sum()
+        if is_stray or is_slip or re.fullmatch(TOTAL, key):
+            raise undecided_label(name, levels)
+        warn(f"The class {name!r} has under {FEWEST_ROWS_TO_KEEP} labeled rows.")
+
+
+def _is_nearly(key: str, other: str) -> bool:
+    is_shuffled = sorted(key) == sorted(other)
+    return is_shuffled or difflib.SequenceMatcher(None, key, other).ratio() >= 0.8
 
 
 class Rows(NamedTuple):

@@ -8,29 +8,30 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.frames import columns, notation
-from keras_sfrl.frames.cells import Levels, days_of, typed_numbers
+from keras_sfrl.frames import columns
+from keras_sfrl.frames.cells import MISSING_MARKS, DataWarning, Levels, Spellings
+from keras_sfrl.frames.dates import Dates
+from keras_sfrl.frames.notation import Notation, TableNotation
+from keras_sfrl.frames.numbers import Numbers
+from keras_sfrl.tables import values
+from keras_sfrl.tables.values import NO_CELLS, Values
 
 Kind = Literal["number", "category", "date"]
 KINDS = ("number", "category", "date")
+BINS = 16
+MAX_CATEGORIES = 100
 # Training refuses NaN, so the input marks a missing cell with a value that none has.
-LARGEST = 1e30
 MISSING = -(2.0**100)
 OTHER = -1
 _FEWEST_ROWS_THAT_SHOW_A_SHIFT = 20
-_NO_CELLS = pd.Series(dtype=int)
-
-
-class DataWarning(UserWarning):
-    """The table can be used, but perhaps not as its owner expects."""
 
 
 class UnknownCellsWarning(DataWarning):
     """Some cells hold values that the model cannot use. They still get predictions."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)
+class LeftOut(Exception):
+    """A column makes no input. The message is the reason."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Column:
         knots: rising values that split the numbers, or days since 1970, into bins.
         median: what a missing number or date is taken to be.
         periods: the cycles of a date that the model sees, in days.
+        notation: how its cells were written.
     """
 
     name: str
@@ -54,43 +56,80 @@ class Column:
     knots: Sequence[float] = ()
     median: float = 0.0
     periods: Sequence[float] = ()
+    notation: Notation = dataclasses.field(default=Notation(), compare=False)
 
-    def read(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
+    def read(
+        self, cells: pd.Series, table: TableNotation
+    ) -> tuple[np.ndarray, dict[str, int]]:
         """A number for each cell, and how many cells are unknown, by reason."""
-        is_category = self.kind == "category"
-        values, unknown = (self._categories if is_category else self._values)(cells)
+        if self.kind == "category":
+            read, unknown = self._categories(cells)
+        else:
+            typed = values.typed_values(cells, self.kind)
+            read, unknown = self._checked(typed or self._written(cells, table))
         if not self.has_missing and not unknown:
-            unknown["missing, as none was in training"] = np.sum(values == MISSING)
-        return values, unknown
+            unknown["missing, as none was in training"] = np.sum(read == MISSING)
+        return read, unknown
+
+    def _spellings(self, cells: pd.Series) -> Spellings:
+        return Spellings.of(cells, folded=not self.notation.is_strict)
 
     def _categories(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
-        levels = Levels.of(cells)
-        codes, new = levels.codes_among(self.categories, OTHER, MISSING), _NO_CELLS
+        missing = {*MISSING_MARKS} - {*self.categories}
+        levels = Levels.of(self._spellings(cells), missing=missing)
+        codes, new = levels.codes_among(self.categories, OTHER, MISSING), NO_CELLS
         if len(places := np.unique(levels.codes[codes == OTHER])):
             new = pd.Series(levels.counts[places], levels.values[places])
         return codes, _counted("new or rare" if self.has_others else "new", new)
 
-    def _values(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
-        values, strays = read_values(cells, self.kind)
-        known, unknown = values[~np.isnan(values)], _counted(f"no {self.kind}", strays)
+    def _written(self, cells: pd.Series, table: TableNotation) -> Values:
+        spellings, trained = self._spellings(cells), self.notation
+        if self.kind == "date":
+            middle_year = 1970 + int(self.median // 365.2425)
+            dates = Dates(spellings, middle_year, trained.is_strict)
+            return values.written_days(dates, table, trained)
+        numbers = Numbers(spellings)
+        mark = table.mark_of(numbers, trained)
+        if mark and not numbers.support and not table.names_the_mark(self.name):
+            chosen, other = (
+                self._in_range(numbers.by_mark[each][numbers.is_ambiguous])
+                for each in sorted(".,", key=mark.__ne__)
+            )
+            if 10 * chosen < numbers.is_ambiguous.sum() < 2 * other:
+                raise numbers.undecided()
+        read = values.written_numbers(numbers, mark, trained)
+        if not trained.unit and "%" in numbers.units:
+            self._require_scale(read.values, 100, "had no % sign")
+        return read
+
+    def _require_scale(self, read: np.ndarray, factor: float, difference: str) -> None:
+        """Refuses numbers that fit training's range only on another scale."""
+        known = read[~np.isnan(read)]
+        if 10 * self._in_range(known) < len(known) < 2 * self._in_range(factor * known):
+            raise ValueError(
+                f"The column {self.name!r} {difference} in training, and these cells "
+                "are on another scale. Write them as they were written then."
+            )
+
+    def _checked(self, found: Values) -> tuple[np.ndarray, dict[str, int]]:
+        read, strays = found
+        if factor := {"%": 0.01, "k": 0.001}.get(self.notation.unit):
+            self._require_scale(read, factor, f"was in {self.notation.unit!r}")
+        known, unknown = read[~np.isnan(read)], _counted(f"no {self.kind}", strays)
         if len(strays) > 2 and len(known) == 0:
             raise ValueError(
                 f"The column {self.name!r} must hold {self.kind}s, as in training. "
                 f"Received: {strays.index[:3].tolist()}"
             )
-        if self.kind == "number" and 10 * self._in_range(known) < len(known):
-            if (
-                2 * self._in_range(1000 * known) > len(known)
-                and cells.dtype.kind == "O"
-            ):
-                notation.refuse_thousands(cells.dropna().astype("str"))
-            if len(known) >= _FEWEST_ROWS_THAT_SHOW_A_SHIFT:
-                unknown["outside training's range"] = len(known) - self._in_range(known)
-        return np.where(np.isnan(values), MISSING, values), unknown
+        if self.kind == "number" and len(known) >= _FEWEST_ROWS_THAT_SHOW_A_SHIFT:
+            inside = self._in_range(known)
+            if 10 * inside < len(known):
+                unknown["outside training's range"] = len(known) - inside
+        return np.where(np.isnan(read), MISSING, read), unknown
 
-    def _in_range(self, values: np.ndarray) -> int:
-        values = values.astype("float32")  # As the knots were.
-        return int(np.sum((self.knots[0] <= values) & (values <= self.knots[-1])))
+    def _in_range(self, numbers: np.ndarray) -> int:
+        numbers = numbers.astype("float32")  # As the knots were.
+        return int(np.sum((self.knots[0] <= numbers) & (numbers <= self.knots[-1])))
 
 
 def _counted(reason: str, counts: pd.Series) -> dict[str, int]:
@@ -99,37 +138,19 @@ def _counted(reason: str, counts: pd.Series) -> dict[str, int]:
     return {f"{reason}, such as {str(counts.index[0])[:40]!r}": counts.sum()}
 
 
-def read_values(
-    cells: pd.Series, kind: Kind, levels: Levels | None = None
-) -> tuple[np.ndarray, pd.Series]:
-    """Numbers or days, NaN where there is none, and the count of each stray text."""
-    if kind == "date":
-        values = days_of(cells) if cells.dtype.kind == "M" else None
-    else:
-        values = typed_numbers(cells)
-    strays = _NO_CELLS
-    if values is None:
-        levels = levels or Levels.of(cells)
-        per_level = levels.days if kind == "date" else levels.numbers
-        is_stray = np.isnan(per_level)
-        if is_stray.any() and kind == "date":
-            notation.require_plain_dates(levels, cells.name)
-        elif is_stray.any():
-            notation.require_plain_numbers(levels, cells.name)
-        strays = pd.Series(levels.counts[is_stray], levels.values[is_stray])
-        values = levels.spread(per_level, np.nan)
-    return np.clip(values, -LARGEST, LARGEST), strays
-
-
 def to_matrix(
     frame: pd.DataFrame, schema: Sequence[Column], *, warn_about: Sequence[str] = KINDS
 ) -> np.ndarray:
     """One float32 per cell: its number, its day or its category's index."""
     matrix = np.empty((len(frame), len(schema)), "float32")
     remarks, total = [], 0
-    for place, column in enumerate(schema):
-        cells = columns.column(frame, column.name, "for the model to read")
-        matrix[:, place], unknown = column.read(cells)
+    found = [columns.column(frame, c.name, "for the model to read") for c in schema]
+    pairs = list(zip(found, schema, strict=True))
+    table = TableNotation(
+        frame.attrs, [(cells, c.notation) for cells, c in pairs if c.kind != "category"]
+    )
+    for place, (cells, column) in enumerate(pairs):
+        matrix[:, place], unknown = column.read(cells, table)
         for reason, count in unknown.items():
             if count and column.kind in warn_about:
                 total += count

@@ -1,13 +1,15 @@
 """`to_matrix` once more, in TensorFlow's own operations, which a server can run."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from keras_sfrl._types import Tensor
-from keras_sfrl.frames import cells, notation
-from keras_sfrl.tables.schema import LARGEST, MISSING, OTHER, Column
+from keras_sfrl.frames import cells, dates
+from keras_sfrl.tables.schema import MISSING, OTHER, Column
+from keras_sfrl.tables.values import LARGEST
 
 # TensorFlow would lower these by their context, and Arrow does it letter by letter.
 _LOWERED_ALONE = {"İ": "i", "Σ": "σ"}
@@ -34,7 +36,19 @@ def _read(column: Column, values: Tensor) -> Tensor:
         return tf.where(tf.math.is_nan(values), MISSING, known)
     distinct, places = tf.unique(values)
     read = _codes if column.kind == "category" else _days
+    if not column.notation.is_strict:
+        distinct = _at_usual_width(distinct)
     return tf.gather(read(column, _keys(distinct)), places)
+
+
+def _at_usual_width(text: Tensor) -> Tensor:
+    first, last = min(cells.USUAL_WIDTHS), max(cells.USUAL_WIDTHS)
+    usual = [cells.USUAL_WIDTHS.get(code, code) for code in range(first, last + 1)]
+    letters = tf.strings.unicode_decode(text, "UTF-8")
+    codes = letters.flat_values
+    inside = tf.clip_by_value(codes, first, last)
+    codes = tf.where(codes == inside, tf.gather(usual, inside - first), codes)
+    return tf.strings.unicode_encode(letters.with_flat_values(codes), "UTF-8")
 
 
 def _keys(text: Tensor) -> Tensor:
@@ -50,17 +64,25 @@ def _replaced(text: Tensor, rules: dict[str, str]) -> Tensor:
 
 
 def _codes(column: Column, keys: Tensor) -> Tensor:
-    known = [*column.categories, *cells.MISSING_MARKS]
-    codes = [*range(len(column.categories)), *[MISSING] * len(cells.MISSING_MARKS)]
-    matches = keys[:, None] == known
-    found = tf.gather(np.array(codes, "float32"), tf.argmax(matches, axis=1))
+    known: dict[str, float] = dict.fromkeys(cells.MISSING_MARKS, MISSING)
+    for code, key in enumerate(column.categories):
+        known[key] = code
+        if not column.notation.is_strict:  # TensorFlow cannot compose accents.
+            known[unicodedata.normalize("NFD", key)] = code
+    matches = keys[:, None] == list(known)
+    codes = np.array(list(known.values()), "float32")
+    found = tf.gather(codes, tf.argmax(matches, axis=1))
     return tf.where(tf.reduce_any(matches, axis=1), found, float(OTHER))
 
 
 def _days(column: Column, keys: Tensor) -> Tensor:
-    """As `Levels.days`. Other text is missing, but other forms of date are refused."""
+    """As `Dates`. Other text is missing, but other forms of date are refused."""
     matches = tf.strings.regex_full_match
-    is_local = matches(keys, notation.LOCAL_DATE) & ~matches(keys, notation.ISO_START)
+    is_local = ~matches(keys, dates.ISO_START)
+    if not column.notation.is_strict:
+        keys = _replaced(keys, dates.ZONE_RULES)
+        is_local |= matches(keys, dates.HALF_DAY)
+    is_local &= matches(keys, dates.LOCAL_DATE)
     rule = (
         f"The column {column.name!r} must hold ISO dates, such as 2024-12-31. Received:"
     )

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
+from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.serving.servable import (
     DEFAULT_SIGNATURE,
     SAMPLE_ROWS,
@@ -17,7 +18,7 @@ from keras_sfrl.serving.servable import (
     servable_classes,
 )
 from keras_sfrl.tables.decisions import checked_positive, decide
-from keras_sfrl.tables.schema import Column, DataWarning
+from keras_sfrl.tables.schema import Column, to_matrix
 from keras_sfrl.tables.served_cells import read_columns
 
 if TYPE_CHECKING:
@@ -43,9 +44,9 @@ def table_servable(classifier: "TablePredictor") -> Servable:
         expected = {
             "probabilities": probabilities,
             "label": classes[decide(probabilities, positive, classifier.threshold)],
-            "embedding": classifier.transform(frame),
+            "embedding": model.run(to_matrix(frame, schema), "features"),
         }
-    notes = {column.name: _NOTES[column.kind] for column in schema}
+    notes = {column.name: _note(column) for column in schema}
     signature = Signature(sample, functools.partial(read_columns, schema), notes)
     cells, scale = keras.Input((len(schema),)), float(model.scale.numpy())
     return Servable(
@@ -58,6 +59,12 @@ def table_servable(classifier: "TablePredictor") -> Servable:
         classifier.threshold,
         classifier.digest(),
     )
+
+
+def _note(column: Column) -> str:
+    unit = column.notation.unit
+    scale = "; 0.5 is 50%" if unit == "%" else f"; in {unit}" if unit else ""
+    return _NOTES[column.kind] + scale
 
 
 def _made_up(column: Column, rng: np.random.Generator) -> np.ndarray:

@@ -13,6 +13,7 @@ from keras import ops
 
 from keras_sfrl._types import Tensor
 from keras_sfrl.backends.keras_internals import mark_as_called
+from keras_sfrl.frames.classes import positive_index
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.portable import Portable
 from keras_sfrl.model.saving import FORMAT_VERSION, require_known_format
@@ -107,9 +108,20 @@ class TableModel(Portable):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = dict(config)
-        require_known_format(config.pop("format_version"))
+        require_known_format(version := config.pop("format_version"))
         network = keras.saving.deserialize_keras_object(config.pop("network"))
-        return cls(network, json.loads(config.pop("facts")), **config)
+        facts = json.loads(config.pop("facts"))
+        return cls(network, _migrated(facts, version), **config)
+
+
+def _migrated(facts: dict[str, Any], version: int) -> dict[str, Any]:
+    settings, classes = facts.get("settings", {}), facts["classes"]
+    if version < 2:  # It was trained with these values, which had no names.
+        settings = {"supervision": 0.0, "epsilon": 1e-7, "blend": 0.0} | settings
+    is_reversed = positive_index(classes, None) == 0
+    if version < 3 and is_reversed and settings.get("positive") is None:
+        settings["positive"] = classes[1]  # Letter case decided which was last.
+    return facts | {"settings": settings}
 
 
 def load_model(path: str | os.PathLike, custom_objects: Any = None) -> keras.Model:

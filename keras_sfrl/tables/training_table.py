@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.cells import Levels
+from keras_sfrl.frames.classes import Classes
+from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.tables.inference import infer_schema
 from keras_sfrl.tables.rows import Rows, training_classes
 from keras_sfrl.tables.schema import Column, Kind, to_matrix
@@ -30,14 +32,17 @@ class TrainingTable(NamedTuple):
         cls,
         X: Any,
         y: Any,
+        classes: Classes,
+        unlabeled: Any,
         ignore: Sequence[str],
         column_types: Mapping[str, Kind] | None,
         held_share: float,
         seed: int,
     ) -> Self:
         frame, labels = columns.table_and_labels(X, y)
-        classes = training_classes(labels)
-        schema, notes = infer_schema(frame, labels, ignore, column_types)
+        require_only_records(frame)
+        levels = training_classes(labels, classes, unlabeled)
+        schema, notes = infer_schema(frame, labels, ignore, column_types, levels.codes)
         matrix = to_matrix(frame, schema, warn_about=("number", "date"))
-        rows = Rows.split(matrix, classes.codes, held_share, seed)
-        return cls(labels.name, classes, schema, notes, rows, seed)
+        rows = Rows.split(matrix, levels.codes, held_share, seed)
+        return cls(labels.name, levels, schema, notes, rows, seed)

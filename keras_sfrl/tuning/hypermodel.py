@@ -15,6 +15,7 @@ from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model import arguments, sources
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.labeled import classes_of, read_labeled
+from keras_sfrl.model.labeled_set import LabeledSet
 from keras_sfrl.model.unlabeled import DEFAULT_BATCH_SIZE
 from keras_sfrl.tuning import space
 from keras_sfrl.tuning.objective import objective
@@ -123,10 +124,16 @@ class FairContrastiveHyperModel(keras_tuner.HyperModel):
                 )
             arguments.whole_number("epochs", options.get("epochs", 1), least=1)
             if validation_data is None:
-                rows, batch_size = read_labeled(labeled, self.num_classes)
-                labeled, held = _hold_back(rows, validation_split or 0.2)
-                if batch_size:
-                    options.setdefault("labeled_batch_size", batch_size)
+                rows = LabeledSet(labeled, self.num_classes)
+                if rows.is_random:
+                    raise ValueError(
+                        "`labeled` gives other rows on each pass, so no trial could be "
+                        "judged on the same ones: pass `validation_data`."
+                    )
+                model.origin.learn(labeled, None, self.num_classes)
+                labeled, held = _hold_back(rows.whole, validation_split or 0.2)
+                if rows.streamed_size:
+                    options.setdefault("labeled_batch_size", rows.streamed_size)
             elif validation_split:
                 raise ValueError(
                     "Pass `validation_data` or `validation_split`, not both."

@@ -19,12 +19,13 @@ from sklearn.base import clone
 
 from keras_sfrl import __version__
 from keras_sfrl.backends import backend
+from keras_sfrl.files import new_file
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.model import arguments
 from keras_sfrl.tables.classifier import TableClassifier
 from keras_sfrl.tables.decisions import is_clearly_lower
 from keras_sfrl.tables.training_table import TrainingTable
-from keras_sfrl.tuning import space
+from keras_sfrl.tuning import recovery, space
 from keras_sfrl.tuning.objective import calibrated_losses
 
 # The classifier's name for each setting of the space.
@@ -103,7 +104,10 @@ class _Search(keras_tuner.Tuner):
             seed=table.seed + 1,
             max_consecutive_failed_trials=5,
         )
-        super().__init__(oracle, directory=directory, project_name=self._fingerprint())
+        name = self._fingerprint()
+        if os.environ.get("KERASTUNER_TUNER_ID", "chief") == "chief":
+            recovery.mend(Path(directory, name), oracle)
+        super().__init__(oracle, directory=directory, project_name=name)
 
     @property
     def is_worker(self) -> bool:
@@ -143,7 +147,8 @@ class _Search(keras_tuner.Tuner):
         except ValueError as error:
             raise FatalValueError(str(error)) from error
         losses = calibrated_losses(model.held_logits_, self._table.rows.held[1])
-        np.save(self._losses_file(trial), losses)
+        with new_file(self._losses_file(trial), overwrite=True) as draft:
+            np.save(draft, losses)
         score = float(losses.mean())
         if int(trial.trial_id) == 0:
             self._record_as_trained(trial, model)
