@@ -1,3 +1,9 @@
+import gc
+import os
+
+# Machine code is a third of XLA's compile time, and tests run too briefly to repay it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 import keras
 import pytest
 
@@ -20,3 +26,11 @@ def _seeded():
     keras.utils.set_random_seed(0)
     yield
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(autouse=True)
+def _short_collections():
+    """Or each full collection would walk the graphs of all earlier tests."""
+    gc.freeze()
+    yield
+    gc.collect()
