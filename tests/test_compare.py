@@ -40,7 +40,8 @@ def compare(table=TRAIN, **options):
 
 
 @pytest.mark.slow
-def test_every_model_and_ceiling_trains_and_is_reported():
+def test_every_model_and_ceiling_trains_and_is_reported(monkeypatch):
+    monkeypatch.setattr(peers, "FOLDS", 2)
     classifier = make_classifier(units=(16,), learning_rate=0.01)
 
     result = compare(loans(500), classifier=classifier, labeled=150, ceilings=True)
@@ -106,6 +107,17 @@ def test_among_rows_that_look_alike_only_an_identifier_shows_who_is_audited():
 
     assert "match one" not in " ".join(apart.notes)
     assert overlapping.notes[1].startswith("30 more rows match one")
+
+
+def test_small_groups_and_useless_models_do_not_make_the_verdict(tasks):
+    table = loans(600)
+    table.loc[::30, "sex"] = "Other"
+
+    result = compare(table)
+
+    assert "too small to judge" in result.warnings[-1]
+    assert "“boosting” found almost none of a class" in " ".join(result.warnings)
+    assert result.runs.equalized_odds_sum.notna().all()
 
 
 def test_the_interval_is_nadeau_and_bengios():

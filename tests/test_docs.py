@@ -16,6 +16,7 @@ from PIL import Image
 
 import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
+from keras_sfrl.comparison import names, peers
 
 pytestmark = pytest.mark.any_backend
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -101,6 +102,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    for name in names.PEERS:  # test_compare.py trains the real ones.
+        monkeypatch.setitem(peers.MODELS, name, peers.MODELS[names.LOGISTIC])
     write_users_files(tmp_path, page)
     for arguments in commands(page):
         assert main(arguments) == 0

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 import tensorflow_datasets as tfds
 from helpers import QUICK, assert_finite, make_model
 from pictures import numbered, numbers_in, save, squares
@@ -376,6 +377,43 @@ def test_few_bits_in_a_16_bit_file_get_the_full_range_by_one_rule(bits, tmp_path
         10,
         250,
     ]
+
+
+class Scans(tfds.core.GeneratorBasedBuilder):
+    """Twelve bits in 16-bit files."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        image = tfds.features.Image(shape=(8, 8, 1), dtype=np.uint16)
+        features = tfds.features.FeaturesDict({"image": image, "label": np.bool_})
+        return tfds.core.DatasetInfo(builder=self, features=features)
+
+    def _split_generators(self, dl_manager):
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self):
+        for n in range(10, 260, 40):
+            yield n, {"image": np.full((8, 8, 1), 16 * n, "uint16"), "label": n > 100}
+
+
+@any_backend
+def test_the_depth_goes_from_a_data_set_through_the_model_to_its_export(tmp_path):
+    builder = Scans(data_dir=tmp_path)
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    builder.download_and_prepare(download_config=config)
+    with pytest.raises(ValueError, match="bit_depth=12"):
+        from_tfds(builder, audit=0)
+    data = from_tfds(builder, audit=0, bit_depth=12)
+    model = make_model(sfrl.encoders.conv_net([4]), keras.layers.Identity())
+    model.fit(data.unlabeled, data.labeled, epochs=0, **QUICK)
+    save(np.full((8, 8), 16 * 250, "uint16"), tmp_path / "a.png")
+
+    read = model.servable().signatures["encoded_images"].read
+    files = tf.constant([(tmp_path / "a.png").read_bytes()])
+
+    assert sorted(numbers_in(data.labeled)) == list(range(10, 260, 40))
+    assert np.unique(read({"image_bytes": files})).tolist() == [250]
 
 
 @any_backend

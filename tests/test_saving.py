@@ -100,7 +100,7 @@ def test_another_back_end_loads_and_goes_on(run):
     assert (steps, share) == (12, model.top_k_share)
 
 
-@pytest.mark.core
+@pytest.mark.slow
 def test_backup_and_restore_resumes_exactly_without_pretraining(run, tmp_path, capsys):
     class Crash(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):

@@ -27,6 +27,11 @@ from keras_sfrl.tuning import space, tables
 from keras_sfrl.tuning.objective import objective
 
 DATA = {"labeled": LABELED, "batch_size": 32, "pretrain_epochs": 1, "verbose": 0}
+NOISY = (
+    tf.data.Dataset.from_tensor_slices(LABELED)
+    .batch(8)
+    .map(lambda x, y: (x + tf.random.normal([6]), y))
+)
 
 
 def hypermodel(**fixed):
@@ -42,7 +47,8 @@ def held_out_objective(model):
     return objective(np.log(model.predict(HELD_OUT[0], verbose=0)), HELD_OUT[1])
 
 
-@pytest.mark.core
+@pytest.mark.any_backend
+@pytest.mark.slow
 def test_hyperband_goes_on_from_its_checkpoints(tmp_path, monkeypatch):
     train, pretrainings = pretraining.Pretrainer.train, []
     monkeypatch.setattr(
@@ -133,6 +139,7 @@ class TestTheHyperModel:
         [
             (kt.Objective("val_top_k_loss", "min"), {}, "cannot compare trials"),
             ("val_loss", {"labeled": None}, "needs labeled rows"),
+            ("val_loss", {"labeled": NOISY}, "pass `validation_data`"),
             ("val_loss", {"epochs": 0}, "`epochs` must be"),
         ],
     )

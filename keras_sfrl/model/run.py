@@ -54,7 +54,9 @@ class Run(keras.callbacks.Callback):
         return [notes, *shards.own_callbacks(callbacks, self._data.devices), self]
 
     def _note(self) -> None:
-        self._fair_model.origin.note(self._data.images_so_far())
+        origin = self._fair_model.origin
+        origin.seen = self._seen_before  # A filter that grew in steps would be fuller.
+        origin.note(self._data.images_so_far())
 
     def prepare_model(self) -> None:
         """Builds all state before Keras starts, which cannot read a step's data."""
@@ -80,6 +82,7 @@ class Run(keras.callbacks.Callback):
             weights=model.weights,
             seed_or_progress=model.progress,
         )
+        self._seen_before = model.origin.seen
         self._note()
         if not model.progress.pretrained:
             model.progress.reseed(model)

@@ -49,6 +49,10 @@ def unpack(data: tuple) -> tuple[Nested, Labeled]:
     return unlabeled, Labeled(x, y, weights)
 
 
+def _by_class(weights: dict) -> dict[int, float]:
+    return {int(index): float(weight) for index, weight in weights.items()}
+
+
 class TrainingData:
     """
     Attributes:
@@ -151,8 +155,7 @@ class TrainingData:
             "labeled_batch_size": streamed_size or labeled_batch_size,
             "steps_per_epoch": self._unlabeled.steps_per_epoch,
             "shuffle": self._shuffle,
-            "class_weight": class_weight
-            and {int(k): float(v) for k, v in class_weight.items()},
+            "class_weight": class_weight and _by_class(class_weight),
             "validation_split": validation_split,
         }
         self.adapter = EpochAdapter(

@@ -12,6 +12,7 @@ from keras_sfrl.frames.classes import Classes, read_classes, undecided_label
 from keras_sfrl.frames.stray_rows import TOTAL
 
 FEWEST_LABELED_ROWS = 10
+_SMALLEST_SHARE = 0.02
 
 
 def training_classes(labels: pd.Series, classes: Classes, unlabeled: Any) -> Levels:
@@ -47,9 +48,9 @@ def _question_rare_labels(levels: Levels) -> None:
         is_slip = not re.search(r"\d", key) and any(
             other.startswith(key) or _is_nearly(key, other) for other in common
         )
-        is_slip |= key.count(" ") > 1 + max(other.count(" ") for other in common)
-        is_stray = 50 * levels.counts[place] < levels.counts.sum()
-        if is_stray or is_slip or re.fullmatch(TOTAL, key):
+        is_remark = key.count(" ") > 1 + max(other.count(" ") for other in common)
+        is_stray = levels.counts[place] < _SMALLEST_SHARE * levels.counts.sum()
+        if is_slip or is_remark or is_stray or re.fullmatch(TOTAL, key):
             raise undecided_label(name, levels)
         warn(f"The class {name!r} has under {FEWEST_ROWS_TO_KEEP} labeled rows.")
 

@@ -55,10 +55,10 @@ def _has_another_unit(numbers: Numbers, trained: Notation) -> np.ndarray:
         )
     if trained.unit:
         return ~numbers.agree_with(trained.unit)
-    is_multiple = usual in SCALES and usual != "%"
-    is_new = is_multiple or (trained.is_strict and usual[:1].isalpha())
-    is_percent = (numbers.units == "%") & trained.is_strict
-    return ~(numbers.agree_with("" if is_new else usual) | is_percent)
+    # Where training had bare numbers, a unit that all cells share is taken for theirs.
+    if trained.is_strict:
+        return ~(numbers.agree_with("") | (numbers.units == "%"))
+    return ~numbers.agree_with("" if usual in SCALES and usual != "%" else usual)
 
 
 def _spread(spellings: Spellings, per_spelling: np.ndarray) -> Values:
