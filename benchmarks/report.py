@@ -128,7 +128,7 @@ def plot_labels(records: pd.DataFrame, adult: pd.DataFrame) -> Figure:
         axes.errorbar(
             counts, value, value - low, marker="o", elinewidth=0.7, label=model
         )
-    axes.set(xscale="log", xlabel="labelled rows", ylabel="worst-group accuracy, %")
+    axes.set(xscale="log", xlabel="labeled rows", ylabel="worst-group accuracy, %")
     axes.set_xticks(list(points), [f"{n:,}" for n in points])
     axes.legend(frameon=False)
     return figure
