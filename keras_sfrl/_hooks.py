@@ -11,7 +11,7 @@ _SAVED_CLASSES = {
     "Classifier": "keras_sfrl.model.heads",
     "FairContrastiveModel": "keras_sfrl.model.fair_model",
     "ImageAugmenter": "keras_sfrl.augmenters",
-    "Pixels": "keras_sfrl.model.pixels",
+    "Pixels": "keras_sfrl.encoders.scaling",
     "TableAugmenter": "keras_sfrl.augmenters",
     "VectorAugmenter": "keras_sfrl.augmenters",
     "TableEncoding": "keras_sfrl.tables.encoding",

@@ -38,9 +38,9 @@ class Checkpoint(keras.callbacks.Callback):
         self._is_resumed, self._epochs_saved = self._path.exists(), -1
         if np.ptp(backend.exchange(np.array(self._is_resumed, "int32"))):
             raise ValueError(f"Not all processes see {self._path}: share its folder.")
-        self._run = getattr(self.model, "current_run", None)
+        self._streams = getattr(self.model, "streams", None)
         self._first_settings = self._settings()
-        self._data = self._run.identity.describe() if self._run else {}
+        self._data = self._streams.identity.describe() if self._streams else {}
         if self._is_resumed:
             self._resume()
 
@@ -63,7 +63,7 @@ class Checkpoint(keras.callbacks.Callback):
         optimizers = getattr(pair, "optimizers", [pair])
         found = dict(getattr(self.model, "settings", {}))
         found["optimizers"] = [type(optimizer).__name__ for optimizer in optimizers]
-        found |= self._run.options if self._run else {}
+        found |= self._streams.options if self._streams else {}
         for number, optimizer in enumerate(optimizers, 1):
             found |= _plain_settings(optimizer.get_config(), f"optimizer {number}")
         layers = [x for x in layers_of(self.model) if not isinstance(x, keras.Model)]
@@ -86,7 +86,9 @@ class Checkpoint(keras.callbacks.Callback):
             if value not in (saved, run.get("changes", {}).get(name, saved)):
                 raise ValueError(f"{refusal} It has {name}={saved!r}, not {value!r}.")
         saved_data = run.get("data", {})
-        if self._run and (part := self._run.identity.differing(saved_data, self._data)):
+        if self._streams and (
+            part := self._streams.identity.differing(saved_data, self._data)
+        ):
             raise ValueError(f"{refusal} It was trained on other `{part}` data.")
         try:
             self.model.load_weights(self._path)

@@ -9,8 +9,9 @@ import numpy as np
 from keras import ops
 from matplotlib.figure import Figure
 
-from keras_sfrl.model import arguments, sources
+from keras_sfrl import checks
 from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.streams import sources
 
 __all__ = ["curves", "views", "weighted_images"]
 
@@ -34,7 +35,7 @@ def views(
     Args:
         images: an array, or a stream of batches.
     """
-    arguments.whole_number("draws", draws, least=1)
+    checks.whole_number("draws", draws, least=1)
     images = _first(images, count)
     drawn = (augmenter(images, training=True) for _ in range(draws))
     rows = [images, *map(ops.convert_to_numpy, drawn)]
@@ -54,7 +55,7 @@ def weighted_images(
     Args:
         images, labeled: as `fit` took them.
     """
-    arguments.whole_number("count", count, least=1)
+    checks.whole_number("count", count, least=1)
     images = _first(images, _MOST_IMAGES_TO_WEIGH)
     weights = model.example_weights(images, labeled, batch_size=batch_size, draws=8)
     order = np.argsort(weights)
@@ -93,7 +94,7 @@ def curves(history: keras.callbacks.History | Mapping[str, Sequence[float]]) -> 
 
 
 def _first(images: Any, count: int) -> np.ndarray:
-    arguments.whole_number("count", count, least=1)
+    checks.whole_number("count", count, least=1)
     is_stream = sources.is_stream(images)
     taken: list[np.ndarray] = []
     for batch in sources.Stream(images, "images").one_pass() if is_stream else [images]:

@@ -15,11 +15,11 @@ from keras_sfrl.auditing.groups import group_name
 from keras_sfrl.auditing.report import render
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.comparison.result import FAIRNESS_METRICS
+from keras_sfrl.export.folders import drafted
+from keras_sfrl.export.servable import DEFAULT_SIGNATURE, Servable
 from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP
 from keras_sfrl.frames.classes import class_keys
 from keras_sfrl.frames.writing import to_plain
-from keras_sfrl.serving.export import drafted
-from keras_sfrl.serving.servable import DEFAULT_SIGNATURE, Servable
 from keras_sfrl.tables.classifier import TableClassifier
 from keras_sfrl.tables.table_model import TableModel, load_model
 

@@ -18,7 +18,7 @@ from helpers import (
 from keras import layers
 
 import keras_sfrl as sfrl
-from keras_sfrl.model import labeled
+from keras_sfrl.streams import labeled
 
 X, Y = LABELED
 

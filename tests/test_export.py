@@ -21,7 +21,7 @@ from pictures import save, squares
 import keras_sfrl as sfrl
 from keras_sfrl import publishing
 from keras_sfrl.cli.main import main
-from keras_sfrl.serving import saved_model
+from keras_sfrl.export import saved_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cells with a value")
 SAVED = ROOT / "tests" / "saved"

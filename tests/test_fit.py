@@ -22,7 +22,7 @@ from keras import callbacks
 
 import keras_sfrl as sfrl
 from keras_sfrl.model import pretraining
-from keras_sfrl.model.labeled import read_labeled
+from keras_sfrl.streams.labeled import read_labeled
 
 TRAINING_LOGS = {"loss", "top_k_loss", "contrastive_loss", "accuracy", "kept_views"}
 VALIDATION_LOGS = {"loss", "top_k_loss", "accuracy", "worst_class_accuracy"}

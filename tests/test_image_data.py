@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 import keras_sfrl as sfrl
 from keras_sfrl.datasets import from_folder, from_tfds, read_folder
-from keras_sfrl.model.origin import Origin
+from keras_sfrl.streams.origin import Origin
 
 any_backend = pytest.mark.any_backend
 FACES = {"label": "attributes/Smiling", "groups": "attributes/Male", "image_size": 8}

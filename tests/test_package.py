@@ -17,7 +17,7 @@ import keras_sfrl as sfrl
 
 def test_one_file_holds_all_private_imports():
     sources = Path(sfrl.__file__).parent.rglob("*.py")
-    private = re.compile(r"keras\.src|jax\._src|tensorflow\.python")
+    private = re.compile(r"keras\.src|jax\._src|tensorflow\.(python|core)")
 
     users = [path.name for path in sources if private.search(path.read_text("utf-8"))]
 

@@ -16,7 +16,8 @@ from helpers import (
 from keras import layers
 
 import keras_sfrl as sfrl
-from keras_sfrl.model.labeled_set import LabeledSet
+from keras_sfrl.streams import pairing
+from keras_sfrl.streams.labeled_set import LabeledSet
 
 tf = pytest.importorskip("tensorflow")
 any_backend = pytest.mark.any_backend
@@ -78,13 +79,13 @@ def test_shuffled_or_random_streams_resume_and_others_do_not(noise, tmp_path):
 
 @pytest.mark.parametrize("noise", [0, 1e-3])
 def test_a_random_labeled_stream_is_drawn_afresh_on_each_pass(noise, monkeypatch):
-    batches, pack = [], sfrl.model.training_data.pack
+    batches, pack = [], pairing.pack
 
     def noted(unlabeled, labeled):
         batches.extend([labeled.x] * isinstance(labeled.x, np.ndarray))
         return pack(unlabeled, labeled)
 
-    monkeypatch.setattr("keras_sfrl.model.training_data.pack", noted)
+    monkeypatch.setattr("keras_sfrl.streams.pairing.pack", noted)
     labeled = stream(LABELED, noise, shuffle=False)
 
     make_model().fit(

@@ -24,7 +24,7 @@ from helpers import (
 from keras import tree
 
 from keras_sfrl.backends.devices import Devices
-from keras_sfrl.model.training_data import TrainingData, unpack
+from keras_sfrl.streams.pairing import PairedStreams, unpack
 
 
 class Slices(keras.utils.PyDataset):
@@ -142,7 +142,7 @@ def epochs_of(unlabeled, labeled, count=2, **options):
             "validation_batch_size",
         ]
     )
-    data = TrainingData(
+    data = PairedStreams(
         model,
         unlabeled,
         labeled,

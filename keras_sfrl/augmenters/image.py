@@ -12,9 +12,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_sfrl import checks
 from keras_sfrl._types import Tensor
-from keras_sfrl.model import arguments
-from keras_sfrl.model.pixels import ReadsPixels, ValueRange, checked_range
+from keras_sfrl.streams.pixels import ReadsPixels, ValueRange, checked_range
 
 _TO_YIQ = np.array(
     [[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]]
@@ -91,18 +91,18 @@ class ImageAugmenter(ReadsPixels):
         kwargs["dtype"] = "float32"  # Half precision cannot tell pixels' places apart.
         super().__init__(**kwargs)
         self.crop_area = (
-            None if crop_area is None else arguments.span("crop_area", crop_area, 1)
+            None if crop_area is None else checks.span("crop_area", crop_area, 1)
         )
-        self.crop_aspect = arguments.span("crop_aspect", crop_aspect)
-        self.flip = arguments.share("flip", flip)
-        self.jitter = arguments.share("jitter", jitter)
-        self.brightness = arguments.share("brightness", brightness)
-        self.contrast = arguments.share("contrast", contrast)
-        self.saturation = arguments.share("saturation", saturation)
-        self.hue = arguments.share("hue", hue)
-        self.gray = arguments.share("gray", gray)
-        self.blur = arguments.share("blur", blur)
-        self.blur_sigma = arguments.span("blur_sigma", blur_sigma)
+        self.crop_aspect = checks.span("crop_aspect", crop_aspect)
+        self.flip = checks.share("flip", flip)
+        self.jitter = checks.share("jitter", jitter)
+        self.brightness = checks.share("brightness", brightness)
+        self.contrast = checks.share("contrast", contrast)
+        self.saturation = checks.share("saturation", saturation)
+        self.hue = checks.share("hue", hue)
+        self.gray = checks.share("gray", gray)
+        self.blur = checks.share("blur", blur)
+        self.blur_sigma = checks.span("blur_sigma", blur_sigma)
         self.value_range = None if value_range is None else checked_range(value_range)
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)

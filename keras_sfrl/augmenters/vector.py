@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_sfrl import checks
 from keras_sfrl._types import Tensor
 from keras_sfrl.augmenters.donors import donor_distance
-from keras_sfrl.model import arguments
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
@@ -33,8 +33,8 @@ class VectorAugmenter(keras.layers.Layer):
     ) -> None:
         kwargs["dtype"] = "float32"
         super().__init__(**kwargs)
-        self.mix = arguments.share("mix", mix)
-        self.noise = arguments.positive_number("noise", noise) if noise else 0.0
+        self.mix = checks.share("mix", mix)
+        self.noise = checks.positive_number("noise", noise) if noise else 0.0
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
 

@@ -1,4 +1,4 @@
-"""Everything that the package takes from outside Keras's or tf.data's public API."""
+"""Everything that the package takes from outside Keras's or TensorFlow's public API."""
 
 import threading
 from collections import UserList
@@ -47,6 +47,11 @@ def start_at(model: keras.Model, epoch: int | None) -> None:
     model._initial_epoch = epoch
 
 
+def is_validation_of_fit(arguments: dict[str, Any]) -> bool:
+    """Whether these keyword arguments of `evaluate` come from `fit`."""
+    return bool(arguments.get("_use_cached_eval_dataset"))
+
+
 class _ListOfThread(threading.local, UserList):
     def __getitem__(self, index: Any) -> Any:
         return self.data[index]
@@ -76,6 +81,39 @@ def samples_anew(source: Any) -> bool:
         if type(step).__name__.endswith(("TakeDataset", "SkipDataset"))
         for earlier in upstream(step)
     )
+
+
+def rename_inputs(
+    saved_model: bytes, signatures: dict[str, dict[str, tuple[str, str]]]
+) -> bytes:
+    """Edits a `saved_model.pb`, of whose layout TensorFlow documents only signatures.
+
+    Args:
+        signatures: for each of their inputs, by the name that it was traced under,
+            its name for TensorFlow Serving and its keyword in Python.
+    """
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    saved = saved_model_pb2.SavedModel.FromString(saved_model)
+    (graph,) = saved.meta_graphs
+    objects = graph.object_graph_def
+    for signature, names in signatures.items():
+        function = next(
+            node.bare_concrete_function
+            for node in objects.nodes
+            if node.bare_concrete_function.argument_keywords == list(names)
+        )
+        function.argument_keywords[:] = [name for name, _ in names.values()]
+        function.ClearField("function_spec")
+        layout = objects.concrete_functions[function.concrete_function_name]
+        specs = layout.canonicalized_input_signature.tuple_value.values[1].dict_value
+        inputs = graph.signature_def[signature].inputs
+        for old, (name, keyword) in names.items():
+            specs.fields[old].tensor_spec_value.name = keyword
+            for entries, new in (inputs, name), (specs.fields, keyword):
+                entries[new].CopyFrom(entries[old])
+                del entries[old]
+    return saved.SerializeToString()
 
 
 def layers_without_jit(model: keras.Model) -> list[str]:

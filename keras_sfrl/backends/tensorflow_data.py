@@ -12,7 +12,16 @@ import tensorflow as tf
 from keras import tree
 
 from keras_sfrl._types import Nested, Tensor
-from keras_sfrl.backends.tensorflow_devices import WholeBatches
+
+
+class WholeBatches(tf.distribute.DistributedDataset):
+    """Keras takes it for distributed already, and hands each batch to all replicas."""
+
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        self._dataset = dataset
+
+    def __iter__(self) -> Iterator:
+        return iter(self._dataset)
 
 
 def dataset_of(batches: Callable[[], Iterator], spec: Nested) -> Iterable:

@@ -191,13 +191,3 @@ def on_all_devices(model: keras.Model, function: Callable, spreads: bool) -> Cal
         return strategy.experimental_local_results(strategy.run(replica, arguments))[0]
 
     return with_replicated_layers(model, run) if spreads else run
-
-
-class WholeBatches(tf.distribute.DistributedDataset):
-    """Keras takes it for distributed already, and hands each batch to all replicas."""
-
-    def __init__(self, dataset: tf.data.Dataset) -> None:
-        self._dataset = dataset
-
-    def __iter__(self) -> Iterator:
-        return iter(self._dataset)

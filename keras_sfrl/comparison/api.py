@@ -7,13 +7,13 @@ from typing import Any
 import keras
 import pandas as pd
 
+from keras_sfrl import checks
 from keras_sfrl.backends import backend
 from keras_sfrl.comparison import names
 from keras_sfrl.comparison.result import Comparison
 from keras_sfrl.comparison.splits import Split, overlap
 from keras_sfrl.comparison.study import Study
 from keras_sfrl.frames import columns
-from keras_sfrl.model import arguments
 from keras_sfrl.tables import display
 from keras_sfrl.tables.classifier import TableClassifier
 from keras_sfrl.tables.schema import UnknownCellsWarning
@@ -53,9 +53,9 @@ def compare(
             worst-group accuracy on these splits, a choice that favors the peers.
         verbose: 0 prints nothing.
     """
-    arguments.whole_number("splits", splits, least=2)
-    arguments.whole_number("seed", seed, least=0)
-    arguments.one_of("best_peer", best_peer, (None, *names.PEERS))
+    checks.whole_number("splits", splits, least=2)
+    checks.whole_number("seed", seed, least=0)
+    checks.one_of("best_peer", best_peer, (None, *names.PEERS))
     study = Study(
         columns.as_frame(table),
         str(label).strip(),

@@ -42,7 +42,6 @@ class LabeledOnly(TableClassifier):
         )
         trainer = pretraining.Pretrainer(
             network,
-            network.algorithm(),
             len(trained.y),
             share=self._share(network),
         )

@@ -13,7 +13,7 @@ from keras_sfrl.auditing.intervals import ALPHA, Estimate, as_columns
 from keras_sfrl.auditing.report import Report, render
 from keras_sfrl.comparison import names, verdict
 
-FAIRNESS_METRICS = (
+FAIRNESS_METRICS: tuple[str, ...] = (
     "worst_group_accuracy",
     "worst_cell_accuracy",
     "demographic_parity_difference",

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import tensorflow as tf
 
+from keras_sfrl import checks
 from keras_sfrl.datasets import image_files, pipelines, roles
 from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
 from keras_sfrl.datasets.roles import Amount
@@ -18,7 +19,6 @@ from keras_sfrl.frames import columns
 from keras_sfrl.frames.cells import MISSING_MARKS
 from keras_sfrl.frames.classes import Classes, is_listed, read_classes
 from keras_sfrl.frames.reading import read_table
-from keras_sfrl.model import arguments
 
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _UNLABELED = re.compile(
@@ -60,7 +60,7 @@ def from_folder(
         image_size, labeled, channels, bit_depth, batch_size, seed: as in `from_tfds`.
     """
     size, groups = pipelines.checked_size(image_size), columns.as_names(groups)
-    arguments.whole_number("seed", seed, least=0)
+    checks.whole_number("seed", seed, least=0)
     roles.require_label_apart(label, groups)
     names = image_files.names_in(folder := Path(folder))
     if table is None:
@@ -104,7 +104,7 @@ def read_folder(
     Returns:
         Batches to predict on, and the files' paths within the folder, in their order.
     """
-    arguments.whole_number("batch_size", batch_size, least=1)
+    checks.whole_number("batch_size", batch_size, least=1)
     size, names = pipelines.checked_size(image_size), image_files.names_in(Path(folder))
     files = image_files.checked(Path(folder), names)
     records = _records(files, size, channels, bit_depth)
@@ -118,7 +118,7 @@ def _records(
     channels: int,
     bit_depth: int | None,
 ) -> Records:
-    arguments.one_of("channels", channels, (1, 3))
+    checks.one_of("channels", channels, (1, 3))
     bit_depth = pipelines.checked_depth(bit_depth, image_files.peaks(files))
     decode = functools.partial(
         image_files.decode, size=size, channels=channels, bit_depth=bit_depth or 16

@@ -17,7 +17,7 @@ from PIL import Image, ImageFile, ImageOps
 
 from keras_sfrl._types import Tensor
 from keras_sfrl.datasets.pipelines import peak
-from keras_sfrl.serving.images import smallest_draft
+from keras_sfrl.export.image_bytes import smallest_draft
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 # HEIC is listed so that such photos are refused by name, and not passed over.

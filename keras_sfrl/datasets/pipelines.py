@@ -9,18 +9,18 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from keras_sfrl import checks
 from keras_sfrl._types import Tensor
 from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.backends import backend
 from keras_sfrl.datasets.roles import Roles
+from keras_sfrl.export.image_bytes import resized
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import class_keys
-from keras_sfrl.model import arguments
-from keras_sfrl.model.origin import Origin, image_prints, stand_for
-from keras_sfrl.model.shards import trimmed
-from keras_sfrl.model.training_data import auto_labeled_rows
-from keras_sfrl.serving.images import resized
+from keras_sfrl.streams.origin import Origin, image_prints, stand_for
+from keras_sfrl.streams.pairing import auto_labeled_rows
+from keras_sfrl.streams.shards import trimmed
 
 ImageSize = int | tuple[int, int]
 
@@ -122,7 +122,7 @@ class Records(NamedTuple):
 
 def checked_size(image_size: ImageSize) -> tuple[int, int]:
     sides = np.broadcast_to(image_size, 2) if np.size(image_size) <= 2 else [image_size]
-    height, width = (arguments.whole_number("image_size", s, least=1) for s in sides)
+    height, width = (checks.whole_number("image_size", s, least=1) for s in sides)
     return height, width
 
 
@@ -134,7 +134,7 @@ def peak(pixels: np.ndarray) -> int:
 def checked_depth(bit_depth: int | None, peaks: Iterable[int]) -> int | None:
     """`peaks` are the 16-bit files' `peak`s. They are read only if need be."""
     if bit_depth is not None:
-        return arguments.one_of("bit_depth", bit_depth, tuple(range(8, 17)))
+        return checks.one_of("bit_depth", bit_depth, tuple(range(8, 17)))
     highest = 0
     for value in peaks:
         if (highest := max(highest, value)) >= 2**14:
@@ -168,7 +168,7 @@ def make_pipelines(
     batch_size: int,
     seed: int,
 ) -> ImageData:
-    arguments.whole_number("batch_size", batch_size, least=2)
+    checks.whole_number("batch_size", batch_size, least=2)
     classes = labels.codes.astype("int32")
 
     def chosen(mask: np.ndarray) -> tf.data.Dataset:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from keras_sfrl import checks
 from keras_sfrl.frames.cells import Levels
-from keras_sfrl.model import arguments
 
 Amount = int | float
 
@@ -73,4 +73,4 @@ def _is_share(name: str, amount: Amount, among: np.ndarray) -> bool:
     if is_number and 0 <= amount <= (1 if is_share else among.sum()):
         return is_share
     rule = f"a share from 0 to 1, or a number of images of at most {among.sum():,}"
-    raise arguments.refuse(name, rule, amount)
+    raise checks.refuse(name, rule, amount)

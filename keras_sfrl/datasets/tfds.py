@@ -12,13 +12,13 @@ import pandas as pd
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from keras_sfrl import checks
 from keras_sfrl.datasets import pipelines, roles
 from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
 from keras_sfrl.datasets.roles import Amount
+from keras_sfrl.export import image_bytes
 from keras_sfrl.frames.classes import Classes, read_classes
 from keras_sfrl.frames.columns import as_names, nearest
-from keras_sfrl.model import arguments
-from keras_sfrl.serving import images
 
 _SHUFFLE_BUFFER = 4096  # TFDS has shuffled its files' records once already.
 
@@ -65,7 +65,7 @@ def from_tfds(
     builder: Any = tfds.builder(dataset, data_dir=data_dir) if is_name else dataset
     if isinstance(builder, tfds.ImageFolder):
         raise ValueError("For a folder of images, use `from_folder`.")
-    arguments.whole_number("seed", seed, least=0)
+    checks.whole_number("seed", seed, least=0)
     groups = as_names(groups)
     roles.require_label_apart(label, groups)
     features = _checked_features(builder, image, [label, *groups])
@@ -73,7 +73,7 @@ def from_tfds(
     if image_size is None and None in sides:
         raise ValueError("The images differ in size: give `image_size`.")
     size = pipelines.checked_size(tuple(sides) if image_size is None else image_size)
-    channels = arguments.one_of("channels", channels, (None, 1, 3)) or depth or 3
+    channels = checks.one_of("channels", channels, (None, 1, 3)) or depth or 3
     if not builder.is_prepared():
         builder.download_and_prepare()
 
@@ -100,7 +100,7 @@ def from_tfds(
     is_deep = features[image].np_dtype != np.uint8
     bit_depth = pipelines.checked_depth(bit_depth, _peaks(files) if is_deep else ())
     decode = functools.partial(
-        images.decoded, size=size, channels=channels, bit_depth=bit_depth
+        image_bytes.decoded, size=size, channels=channels, bit_depth=bit_depth
     )
     records = Records(files, decode, size, _SHUFFLE_BUFFER, bit_depth)
     return pipelines.make_pipelines(
@@ -109,7 +109,7 @@ def from_tfds(
 
 
 def _peaks(files: tf.data.Dataset) -> Iterator[int]:
-    for file in files.filter(images.is_deep_png):
+    for file in files.filter(image_bytes.is_deep_png):
         yield pipelines.peak(tf.io.decode_png(file, 3, "uint16").numpy())
 
 
@@ -131,7 +131,7 @@ def _checked_features(builder: Any, image: str, columns: list[str]) -> dict[str,
             )
     is_image = isinstance(features[image], tfds.features.Image)
     if not is_image or not np.issubdtype(features[image].np_dtype, np.integer):
-        raise arguments.refuse("image", "an Image feature of 8 or 16 bits", image)
+        raise checks.refuse("image", "an Image feature of 8 or 16 bits", image)
     for name in columns:
         if features[name].shape != ():
             raise ValueError(

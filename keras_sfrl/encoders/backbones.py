@@ -8,9 +8,10 @@ import keras
 from keras import layers, tree
 
 from keras_sfrl._types import Nested, Tensor
+from keras_sfrl.encoders import freezing
 from keras_sfrl.encoders.dense import mlp
-from keras_sfrl.model import freezing
-from keras_sfrl.model.pixels import Pixels, ValueRange
+from keras_sfrl.encoders.scaling import Pixels
+from keras_sfrl.streams.pixels import ValueRange
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")

@@ -6,8 +6,9 @@ import keras
 from keras import layers
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.encoders.scaling import Pixels
 from keras_sfrl.encoders.seeding import Initializers, initializers
-from keras_sfrl.model.pixels import Pixels, ValueRange
+from keras_sfrl.streams.pixels import ValueRange
 
 Steps = Sequence[tuple[int, int, int]]  # Each convolution's width, size and stride.
 

@@ -8,7 +8,7 @@ from keras import ops, tree
 
 from keras_sfrl._types import Nested
 from keras_sfrl.method.networks import Labeled, Networks
-from keras_sfrl.model.sources import take_rows
+from keras_sfrl.streams.sources import take_rows
 
 
 def symbolic_inputs(shapes: Nested, dtypes: Sequence[str]) -> Nested:
@@ -48,7 +48,16 @@ def _require_vectors(output: Nested, name: str) -> keras.KerasTensor:
     )
 
 
-def require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
+def build_for_training(model: keras.Model, labeled: Labeled) -> None:
+    """All state, before Keras starts, which cannot read a step's data."""
+    model.prepare(labeled.x)
+    if not model.progress.pretrained:
+        _require_same_scale(model.augmenter, take_rows(labeled.x, slice(32)))
+    model.optimizer.build()
+    _build_metrics(model, labeled)
+
+
+def _require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
     """Labeled rows and predictions skip the augmenter, so it must not preprocess."""
     with keras.StatelessScope():
         views = augmenter(tree.map_structure(ops.convert_to_tensor, x), training=False)
@@ -64,8 +73,7 @@ def require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
             )
 
 
-def build_metrics(model: keras.Model, labeled: Labeled) -> None:
-    """Keras would build them from a step's data, which it cannot read."""
+def _build_metrics(model: keras.Model, labeled: Labeled) -> None:
     # With as many rows as classes, a metric that cannot work might broadcast.
     rows = np.arange(model.num_classes + 1) % len(labeled.y)
     x, y, weights = tree.map_structure(ops.convert_to_tensor, take_rows(labeled, rows))

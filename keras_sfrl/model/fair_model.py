@@ -2,36 +2,42 @@
 
 import math
 import random
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NoReturn, Self
 
 import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_sfrl import encoders
+from keras_sfrl import checks, encoders
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
-from keras_sfrl.backends.keras_internals import mark_as_called
+from keras_sfrl.backends.keras_internals import is_validation_of_fit, mark_as_called
+from keras_sfrl.encoders import freezing
+from keras_sfrl.export.exportable import Exports
+from keras_sfrl.export.servable import Parts
 from keras_sfrl.method.alignment import PASSES
-from keras_sfrl.method.networks import Networks
-from keras_sfrl.model import arguments, building, freezing, initial_weights, pixels
-from keras_sfrl.model.exporting import Exports, Parts
+from keras_sfrl.method.networks import Labeled, Networks
+from keras_sfrl.method.progress import INITIAL_WEIGHTS, Progress
+from keras_sfrl.method.step import Algorithm
+from keras_sfrl.model import arguments, building, initial_weights
+from keras_sfrl.model.base import BaseModel
 from keras_sfrl.model.inspection import Inspector
 from keras_sfrl.model.logs import EvaluationLogs, TrainingLogs
+from keras_sfrl.model.monitoring import Callbacks, say
 from keras_sfrl.model.optimizers import OptimizerPair, resolve_optimizer
-from keras_sfrl.model.origin import Origin
-from keras_sfrl.model.progress import INITIAL_WEIGHTS, Progress
-from keras_sfrl.model.run import Run
+from keras_sfrl.model.pretraining import pretrain
 from keras_sfrl.model.saving import Saves
-from keras_sfrl.model.steps import Steps
-from keras_sfrl.model.training_data import TrainingData
+from keras_sfrl.streams import pixels, sources
+from keras_sfrl.streams.labeled import check_label_shape
+from keras_sfrl.streams.origin import Origin
+from keras_sfrl.streams.pairing import PairedStreams, unpack
 
 Auto = Literal["auto"]
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class FairContrastiveModel(Steps, Saves, Exports):
+class FairContrastiveModel(BaseModel, Saves, Exports):
     """A classifier trained to serve its worst-off group, without knowing the groups.
 
     The encoder learns from unlabeled examples by contrast. Each view is weighted by
@@ -60,6 +66,10 @@ class FairContrastiveModel(Steps, Saves, Exports):
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
     """
 
+    train_function: Callable | None
+    _compiles_exactly = False
+    _traced_constants: tuple = ()
+
     def __init__(
         self,
         encoder: keras.Layer,
@@ -79,16 +89,14 @@ class FairContrastiveModel(Steps, Saves, Exports):
     ) -> None:
         kwargs["autocast"] = False  # The encoder gets its inputs as in training.
         super().__init__(**kwargs)
-        self.num_classes = arguments.whole_number("num_classes", num_classes, least=2)
+        self.num_classes = checks.whole_number("num_classes", num_classes, least=2)
         self.top_k = arguments.top_k(top_k)
-        self.temperature = arguments.positive_number("temperature", temperature)
-        self.head_steps = arguments.whole_number("head_steps", head_steps, least=1)
-        self.weighting = arguments.one_of(
-            "weighting", weighting, ("alignment", "uniform")
-        )
-        self.gradients = arguments.one_of("gradients", gradients, tuple(PASSES))
-        self.seed = arguments.whole_number("seed", seed, least=0, or_else=[None])
-        self.supervision = arguments.share("supervision", supervision)
+        self.temperature = checks.positive_number("temperature", temperature)
+        self.head_steps = checks.whole_number("head_steps", head_steps, least=1)
+        self.weighting = checks.one_of("weighting", weighting, ("alignment", "uniform"))
+        self.gradients = checks.one_of("gradients", gradients, tuple(PASSES))
+        self.seed = checks.whole_number("seed", seed, least=0, or_else=[None])
+        self.supervision = checks.share("supervision", supervision)
         self.whole_labeled_set = whole_labeled_set
 
         # Python's generator is the one that `keras.utils.set_random_seed` seeds.
@@ -116,7 +124,7 @@ class FairContrastiveModel(Steps, Saves, Exports):
         self._inspector = Inspector(self)
         self._input_dtypes: tuple[str, ...] = ()
         self._jit_request: bool | str = "auto"
-        self.current_run: Run | None = None  # For callbacks, while `fit` lasts.
+        self.streams: PairedStreams | None = None  # For callbacks, while `fit` lasts.
 
     @classmethod
     def paper(
@@ -136,7 +144,7 @@ class FairContrastiveModel(Steps, Saves, Exports):
         whole labeled set. For the paper's plain gradient steps, compile with SGD.
         """
         if top_k == "auto":
-            raise arguments.refuse("top_k", "a number in the paper's algorithm", top_k)
+            raise checks.refuse("top_k", "a number in the paper's algorithm", top_k)
         return cls(
             encoder,
             augmenter,
@@ -166,6 +174,32 @@ class FairContrastiveModel(Steps, Saves, Exports):
         self._input_dtypes = tuple(dtypes)
         self.build(shapes)
         mark_as_called(self)
+
+    def prepare(self, x: Nested) -> None:
+        """Builds the model for inputs like `x`, and checks that it can be trained."""
+        if not self.built:
+            shapes = tree.map_structure(np.shape, x)
+            self._build_for(shapes, (part.dtype.name for part in tree.flatten(x)))
+        if not self.encoder.trainable_weights:
+            raise ValueError(
+                "The encoder has no trainable weight, so every score would be 0. "
+                "Unfreeze some of it, or put a trainable layer on top."
+            )
+        if not self.head.trainable:
+            raise ValueError("The method trains the head at every step: unfreeze it.")
+        if self.jit_compile and not self._compiles_exactly:
+            self._check_compilation(sources.take_rows(x, slice(2)))
+
+    def _check_compilation(self, x: Nested) -> None:
+        self._compiles_exactly = backend.compiles_exactly(self.networks.embed_views, x)
+        if self._compiles_exactly:
+            return
+        if self._jit_request != "auto":
+            raise ValueError(
+                "XLA gives wrong scores for max pooling inside a loop or a nested "
+                'tf.function. Pass jit_compile="auto" or False.'
+            )
+        self.jit_compile = False
 
     def call(self, inputs: Nested, training: bool = False) -> Tensor:
         return ops.softmax(self.networks.logits(inputs, training))
@@ -320,7 +354,11 @@ class FairContrastiveModel(Steps, Saves, Exports):
         arguments.no_others("fit", others)
         if not self.compiled:
             raise ValueError("Call `compile()` before `fit()`.")
-        data = TrainingData(
+        checks.whole_number(
+            "pretrain_epochs", pretrain_epochs, least=0, or_else=["auto"]
+        )
+        verbosity = 1 if isinstance(verbose, str) else verbose
+        streams = PairedStreams(
             self,
             unlabeled,
             labeled,
@@ -337,26 +375,35 @@ class FairContrastiveModel(Steps, Saves, Exports):
         )
         self.origin.learn(labeled, classes, self.num_classes)
         self.origin.require_like(validation_data, "validation_data")
-        run = Run(self, data, pretrain_epochs, verbose)
+        streams.options |= {"pretrain_epochs": pretrain_epochs, "classes": self.classes}
+        if isinstance(self.top_k, int):
+            self.top_k_rows(streams.labeled_batch_size)  # Raises now, if too large.
+        watchers = Callbacks(callbacks, self, streams, epochs, verbosity)
         try:
-            self.current_run = run
-            with backend.scope(self), data.own_errors():
-                run.prepare_model()
+            self.streams = streams
+            with backend.scope(self), streams.own_errors():
+                building.build_for_training(self, streams.labeled)
+                watchers.begin()
+                if not self.progress.pretrained:
+                    pretrain(self, streams, pretrain_epochs, verbosity)
+                elif pretrain_epochs:
+                    say(verbosity, "Pre-training is already done")
+                self._fix_k(streams.labeled_batch_size, verbosity)
                 return super().fit(
-                    data.adapter,
+                    streams.adapter,
                     epochs=epochs,
-                    verbose=verbose,
-                    callbacks=run.after(callbacks),
+                    callbacks=watchers,
+                    verbose=verbosity,
                     initial_epoch=initial_epoch,
                     validation_freq=validation_freq,
-                    **data.validation_arguments,
+                    **streams.validation_arguments,
                 )
         finally:
-            self.current_run = None
+            self.streams = None
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. `loss` is the top-k loss of all rows, at training's share."""
-        if not kwargs.get("_use_cached_eval_dataset"):  # `fit` has checked its own.
+        if not is_validation_of_fit(kwargs):  # `fit` has checked its own.
             pixels.require_expected_images(self.encoder, x, "x")
             self.origin.require_like(x, "x")
         results = super().evaluate(x, *args, **kwargs)
@@ -366,6 +413,87 @@ class FairContrastiveModel(Steps, Saves, Exports):
                 f"numbers from 0 to {self.num_classes - 1}."
             )
         return results
+
+    # The steps that Keras calls
+
+    def train_step(self, *state_and_data: Any) -> Any:
+        def step(data: tuple) -> dict[str, Tensor]:
+            unlabeled, labeled = unpack(data)
+            k = self.top_k_rows(labeled.y.shape[0])
+            with backend.random_state(
+                self.seed_generator, self.networks.dropout_states
+            ):
+                report = self.algorithm().step(unlabeled, labeled, k)
+            logs = self._training_logs.record(labeled, report)
+            return self._with_compiled_metrics(logs, labeled, report.logits)
+
+        return backend.run_step(self, step, *state_and_data)
+
+    def test_step(self, *state_and_data: Any) -> Any:
+        def step(data: tuple) -> dict[str, Tensor]:
+            x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+            if y is None:
+                raise ValueError("Evaluation needs labels: pass `(x, y)` batches.")
+            check_label_shape(tuple(y.shape), self.num_classes, "y")
+            logits = self.networks.logits(x)
+            weights = ops.ones_like(logits[:, 0]) if weights is None else weights
+            weights = ops.reshape(ops.cast(weights, logits.dtype), [-1])
+            logits, y, weights = backend.gather((logits, y, weights))
+            labeled = Labeled(x, y, weights)
+            before_fit = self.top_k if isinstance(self.top_k, int) else 1.0
+            top_k = self.top_k_share or before_fit
+            logs = self._evaluation_logs.record(labeled, logits, top_k)
+            return self._with_compiled_metrics(logs, labeled, logits)
+
+        return backend.run_step(self, step, *state_and_data)
+
+    def _with_compiled_metrics(
+        self, logs: dict[str, Tensor], labeled: Labeled, logits: Tensor
+    ) -> dict[str, Tensor]:
+        compiled = self.compute_metrics(
+            labeled.x, labeled.y, ops.softmax(logits), labeled.weights
+        )
+        # Callbacks watch "val_loss" by default, so it must be the method's objective.
+        return {**logs, **compiled, "loss": logs["top_k_loss"]}
+
+    def get_metrics_result(self) -> dict[str, Tensor]:
+        """The compiled metrics. Keras's tracker of the loss is unused, and reads 0."""
+        results = super().get_metrics_result()
+        return {name: value for name, value in results.items() if name != "loss"}
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            super().make_train_function(force=True)
+            self.train_function = backend.make_train_function(self, self.train_function)
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            "A step needs two streams. For one step, use "
+            "`fit(batch, labeled=(x, y), batch_size=len(batch))`."
+        )
+
+    def algorithm(self) -> Algorithm:
+        """The method, bound to this model's networks, optimizers and settings."""
+        encoder, head = self.optimizer.learners()
+        return Algorithm(
+            self.networks,
+            encoder=encoder,
+            head=head,
+            halted=self._training_logs.halted,
+            temperature=self.temperature,
+            head_steps=self.head_steps,
+            weighting=self.weighting,
+            gradients=self.gradients,
+            supervision=self.supervision,
+        )
+
+    def retrace_if_changed(self, labeled_rows: int | None = None) -> None:
+        """Compiled steps hold k, the labeled batch size and the settings fixed."""
+        constants = (labeled_rows, self.top_k_share, *self.settings.values())
+        if self.compiled and constants != self._traced_constants:
+            self._traced_constants = constants
+            self.make_train_function(force=True)
+            self.make_test_function(force=True)
 
     # The choice of k
 
@@ -381,13 +509,21 @@ class FairContrastiveModel(Steps, Saves, Exports):
         if isinstance(self.top_k, int):
             if self.top_k > labeled_rows:
                 rule = f"at most the {labeled_rows} rows of a labeled batch"
-                raise arguments.refuse("top_k", rule, self.top_k)
+                raise checks.refuse("top_k", rule, self.top_k)
             return self.top_k
         if self.top_k_share is None:
             raise ValueError(
                 'top_k="auto" has no k before `fit`: fit, or give `top_k`.'
             )
         return max(1, round(self.top_k_share * labeled_rows))
+
+    def _fix_k(self, labeled_rows: int, verbose: int) -> None:
+        k = self.top_k_rows(labeled_rows)
+        if self.top_k != "auto":
+            self.progress.share = k / labeled_rows
+        self.retrace_if_changed(labeled_rows)
+        rows = f"{k} of {labeled_rows} labeled rows"
+        say(verbose, f"The top-k loss takes the hardest {rows} a step")
 
     # Export
 

@@ -7,18 +7,22 @@ from typing import Any, Literal, Self
 import keras
 import numpy as np
 
-from keras_sfrl.model import arguments, building, freezing, pixels, pretraining
-from keras_sfrl.model.exporting import Exports, Parts
+from keras_sfrl import checks
+from keras_sfrl.encoders import freezing
+from keras_sfrl.export.exportable import Exports
+from keras_sfrl.export.servable import Parts
+from keras_sfrl.method.progress import PRETRAINING
+from keras_sfrl.model import arguments, building, pretraining
+from keras_sfrl.model.base import BaseModel
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.inspection import embed_with
-from keras_sfrl.model.labeled import read_labeled
-from keras_sfrl.model.origin import Origin, image_prints
-from keras_sfrl.model.portable import Portable
-from keras_sfrl.model.progress import PRETRAINING
+from keras_sfrl.streams import pixels
+from keras_sfrl.streams.labeled import read_labeled
+from keras_sfrl.streams.origin import Origin, image_prints
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class Classifier(keras.Sequential, Portable, Exports):
+class Classifier(keras.Sequential, BaseModel, Exports):
     """Refuses images that its encoder was not made for."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -85,7 +89,7 @@ def fit_head(
         A Keras model of the encoder and the head, which gives probabilities.
     """
     if not isinstance(arguments.top_k(top_k), float | str):
-        raise arguments.refuse("top_k", '"auto" or a share, such as 0.3', top_k)
+        raise checks.refuse("top_k", '"auto" or a share, such as 0.3', top_k)
     origin = Origin.inherited_from(encoder)
     origin.learn(labeled, classes, num_classes)
     labeled, _ = read_labeled(labeled, num_classes)
@@ -104,7 +108,7 @@ def fit_head(
     rng = probe.progress.rng(PRETRAINING)
     trained, held = pretraining.hold_out(vectors, rng)  # The same rows once more.
     trainer = pretraining.Pretrainer(
-        probe, probe.algorithm(), len(trained.y), share=probe.top_k_share or 1.0
+        probe, len(trained.y), share=probe.top_k_share or 1.0
     )
     trainer.train(trained, pretraining.MAX_EPOCHS, held, rng, verbose=0)
 

@@ -2,27 +2,25 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_sfrl import checks
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
 from keras_sfrl.method.alignment import PASSES, JacobianPass, top_k_gradient
 from keras_sfrl.method.losses import view_weights
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import arguments, pixels, sources
-from keras_sfrl.model.labeled import read_labeled
-from keras_sfrl.model.portable import Portable
-from keras_sfrl.model.training_data import auto_labeled_rows
-
-if TYPE_CHECKING:
-    from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.model.base import BaseModel
+from keras_sfrl.streams import pixels, sources
+from keras_sfrl.streams.labeled import read_labeled
+from keras_sfrl.streams.pairing import auto_labeled_rows
 
 
-class _Embedder(Portable):
+class _Embedder(BaseModel):
     """Lends Keras's `predict`, with all its kinds of input, to an encoder."""
 
     def __init__(self, encoder: keras.Layer) -> None:
@@ -42,7 +40,7 @@ def embed_with(encoder: keras.Layer, x: Nested) -> np.ndarray:
 class Inspector:
     """Keeps what it compiles, for as long as the model's settings stay the same."""
 
-    def __init__(self, model: "FairContrastiveModel") -> None:
+    def __init__(self, model: keras.Model) -> None:
         self._model = model
         self._compiled: dict[tuple, Any] = {}
 
@@ -65,8 +63,8 @@ class Inspector:
     def example_weights(
         self, x: Nested, labeled: Any, batch_size: int, draws: int
     ) -> np.ndarray:
-        arguments.whole_number("batch_size", batch_size, least=2)
-        arguments.whole_number("draws", draws, least=1)
+        checks.whole_number("batch_size", batch_size, least=2)
+        checks.whole_number("draws", draws, least=1)
         model, x = self._model, self._read(x, "x")
         rows, rng = sources.row_count(x), np.random.default_rng(model.progress.seed)
         if rows < 2 or model.weighting == "uniform":

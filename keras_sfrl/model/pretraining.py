@@ -1,5 +1,6 @@
 """Pre-training on the labeled rows, and the choice of k that follows from it."""
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -10,10 +11,17 @@ from keras import ops
 
 from keras_sfrl.backends import backend
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.method.step import Algorithm
-from keras_sfrl.model.labeled import Redraw, classes_of, endless_batches
-from keras_sfrl.model.shards import trimmed
-from keras_sfrl.model.sources import take_rows
+from keras_sfrl.method.progress import PRETRAINING, Progress
+from keras_sfrl.model.monitoring import non_finite_error, say
+from keras_sfrl.streams.labeled import (
+    Redraw,
+    classes_of,
+    endless_batches,
+    split_in_order,
+)
+from keras_sfrl.streams.pairing import PairedStreams
+from keras_sfrl.streams.shards import trimmed
+from keras_sfrl.streams.sources import take_rows
 
 HOLD_OUT_EVERY = 5
 MAX_BATCH_SIZE = 64
@@ -26,17 +34,50 @@ MARGIN_OVER_COLLAPSE = 1.5
 SMALLEST_SHARE = 0.1
 
 
-def hold_out(labeled: Labeled, rng: np.random.Generator) -> tuple[Labeled, Labeled]:
-    """Rows to train on and rows to measure on, with each class split alike."""
-    order = rng.permutation(np.flatnonzero(labeled.weights))
+def pretrain(
+    model: keras.Model, streams: PairedStreams, epochs: int | str, verbose: int
+) -> None:
+    """Trains on the labeled rows alone, and then fixes k if that is "auto"."""
+    chooses_k, stops_early = model.top_k == "auto", epochs == "auto"
+    model.progress.reseed(model)
+    rng = model.progress.rng(PRETRAINING)
+    trained = unseen = streams.labeled
+    redraw = streams.redraw
+    if stops_early or chooses_k:
+        trained, unseen = hold_out(trained, rng)
+        # In a new order, the held-out rows could not be kept apart.
+        redraw = redraw if streams.keeps_order else None
+        redraw = redraw and functools.partial(_trained_part, redraw, model.progress)
+
+    trainer = Pretrainer(model, streams.labeled_batch_size)
+    if epochs:
+        say(verbose, f"Pre-training on {len(trained.y)} labeled rows")
+        limit = MAX_EPOCHS if isinstance(epochs, str) else epochs
+        stop_on = unseen if stops_early else None
+        trainer.train(trained, limit, stop_on, rng, verbose, redraw)
+    if chooses_k:
+        error = (
+            trainer.error(unseen) if epochs else trainer.probe_error(trained, unseen)
+        )
+        rows = len(unseen.y)
+        say(verbose, f"The error on {rows} labeled rows not trained on is {error:.1%}")
+        model.progress.share = safe_share(error, rows, model.num_classes)
+    model.progress.pretrained = True
+
+
+def hold_out(rows: Labeled, rng: np.random.Generator) -> tuple[Labeled, Labeled]:
+    order = rng.permutation(np.flatnonzero(rows.weights))
     if len(order) < HOLD_OUT_EVERY:
         raise ValueError(
             f'"auto" holds out one labeled row in {HOLD_OUT_EVERY}: give `top_k` and '
             f"`pretrain_epochs` as numbers. Received: {len(order)} labeled rows"
         )
-    order = order[np.argsort(classes_of(labeled)[order], kind="stable")]
-    is_held = np.arange(len(order)) % HOLD_OUT_EVERY == HOLD_OUT_EVERY - 1
-    return take_rows(labeled, order[~is_held]), take_rows(labeled, order[is_held])
+    return split_in_order(rows, order, 1 / HOLD_OUT_EVERY)
+
+
+def _trained_part(redraw: Redraw, progress: Progress) -> Labeled:
+    """A new draw of the same examples, as the same generator picks them."""
+    return hold_out(redraw(), progress.rng(PRETRAINING))[0]
 
 
 def safe_share(error: float, rows: int, num_classes: int) -> float:
@@ -68,13 +109,9 @@ class Pretrainer:
     """
 
     def __init__(
-        self,
-        model: keras.Model,
-        algorithm: Algorithm,
-        batch_size: int,
-        *,
-        share: float = 1.0,
+        self, model: keras.Model, batch_size: int, *, share: float = 1.0
     ) -> None:
+        algorithm = model.algorithm()
         self._share, self._devices = share, backend.devices(model).count
         self._weights = model.weights
         self._optimizer_state = model.optimizer.variables
@@ -177,11 +214,3 @@ class Pretrainer:
             start.restore_if(True, self._optimizer_state + self._projector_weights)
         progress.target = (epoch + 1) * steps
         progress.update(progress.target, list(logs.items()), finalize=True)
-
-
-def non_finite_error(when: str) -> FloatingPointError:
-    return FloatingPointError(
-        f"A loss, gradient or weight turned non-finite {when}. The model keeps its "
-        "last finite weights. Look for NaN or unscaled values in the data, or lower "
-        "the learning rate."
-    )

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import keras
 
-from keras_sfrl.model import freezing
+from keras_sfrl.encoders import freezing
 
 FORMAT_VERSION = 3
 _LAYERS = ("encoder", "augmenter", "projector")

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from keras_sfrl import encoders
+from keras_sfrl import checks, encoders
 from keras_sfrl.augmenters import TableAugmenter
 from keras_sfrl.fingerprints import Seen
 from keras_sfrl.frames.classes import Classes
 from keras_sfrl.frames.writing import to_plain
-from keras_sfrl.model import arguments
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.tables import decisions, display
 from keras_sfrl.tables.encoding import TableEncoding
@@ -182,16 +181,14 @@ class TableClassifier(TablePredictor):
 
     def _check_settings(self) -> None:
         for name, least in ("epochs", 0), ("patience", 1), ("batch_size", 2):
-            arguments.whole_number(name, getattr(self, name), least=least)
+            checks.whole_number(name, getattr(self, name), least=least)
         for name in "learning_rate", "head_learning_rate", "epsilon":
-            arguments.positive_number(name, getattr(self, name))
+            checks.positive_number(name, getattr(self, name))
         for name in "corruption", "blend", "validation_fraction":
-            arguments.share(name, getattr(self, name))
+            checks.share(name, getattr(self, name))
         if not 0 < self.validation_fraction <= 0.5:
             rule = "above 0 and at most 0.5"
-            raise arguments.refuse(
-                "validation_fraction", rule, self.validation_fraction
-            )
+            raise checks.refuse("validation_fraction", rule, self.validation_fraction)
 
     def _new_network(
         self, schema: Sequence[Column], num_classes: int, seed: int

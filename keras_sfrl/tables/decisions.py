@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
+from keras_sfrl import checks
 from keras_sfrl.frames.classes import positive_index
-from keras_sfrl.model import arguments
 
 _LOG_SCALES = np.log([0.05, 100])
 
@@ -53,7 +53,7 @@ def checked_positive(classes: Any, positive: Any, threshold: Any) -> int | None:
     """The index of the positive class, once the threshold is seen to suit it."""
     place = positive_index(classes, positive)
     if threshold is not None:
-        arguments.share("threshold", threshold)
+        checks.share("threshold", threshold)
         if place is None:
             raise ValueError("Among several classes, a threshold needs a positive one.")
     return place

@@ -26,7 +26,7 @@ from keras_sfrl.tables.schema import to_matrix
 from keras_sfrl.tables.table_model import TableModel, load_table_model
 
 if TYPE_CHECKING:
-    from keras_sfrl.serving.servable import Servable
+    from keras_sfrl.export.servable import Servable
 
 
 class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -195,7 +195,7 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
             path: a new or empty folder.
             overwrite: replaces an earlier export there.
         """
-        from keras_sfrl.serving.export import export  # It needs TensorFlow.
+        from keras_sfrl.export.folders import export  # It needs TensorFlow.
 
         export(self.servable(), path, overwrite)
 

@@ -8,8 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.frames.cells import DataWarning
-from keras_sfrl.serving.servable import (
+from keras_sfrl.export.servable import (
     DEFAULT_SIGNATURE,
     SAMPLE_ROWS,
     Servable,
@@ -17,6 +16,7 @@ from keras_sfrl.serving.servable import (
     inference_network,
     servable_classes,
 )
+from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.tables.decisions import checked_positive, decide
 from keras_sfrl.tables.schema import Column, to_matrix
 from keras_sfrl.tables.served_cells import read_columns

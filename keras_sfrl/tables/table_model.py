@@ -14,8 +14,8 @@ from keras import ops
 from keras_sfrl._types import Tensor
 from keras_sfrl.backends.keras_internals import mark_as_called
 from keras_sfrl.frames.classes import positive_index
+from keras_sfrl.model.base import BaseModel
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.model.portable import Portable
 from keras_sfrl.model.saving import FORMAT_VERSION, require_known_format
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.schema import Column
@@ -29,7 +29,7 @@ class Outputs(NamedTuple):
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
-class TableModel(Portable):
+class TableModel(BaseModel):
     """Takes the output of `to_matrix`, and gives calibrated logits and the features.
 
     Args:

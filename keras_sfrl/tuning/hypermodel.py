@@ -11,12 +11,13 @@ from keras import tree
 from keras_tuner import HyperParameters
 from keras_tuner.errors import FailedTrialError, FatalValueError
 
+from keras_sfrl import checks
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import arguments, sources
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.model.labeled import classes_of, read_labeled
-from keras_sfrl.model.labeled_set import LabeledSet
-from keras_sfrl.model.unlabeled import DEFAULT_BATCH_SIZE
+from keras_sfrl.streams import sources
+from keras_sfrl.streams.labeled import classes_of, read_labeled, split_in_order
+from keras_sfrl.streams.labeled_set import LabeledSet
+from keras_sfrl.streams.unlabeled import DEFAULT_BATCH_SIZE
 from keras_sfrl.tuning import space
 from keras_sfrl.tuning.objective import objective
 
@@ -57,11 +58,11 @@ class FairContrastiveHyperModel(keras_tuner.HyperModel):
         makers = {"make_encoder": make_encoder, "make_augmenter": make_augmenter}
         if isinstance(fixed.get("projector"), keras.Layer):
             rule = '"auto", None, or a function that takes `hp` and makes a new layer'
-            raise arguments.refuse("projector", rule, fixed["projector"])
+            raise checks.refuse("projector", rule, fixed["projector"])
         for argument, make in makers.items():
             if isinstance(make, keras.Layer) or not callable(make):
                 rule = "a function that takes `hp` and makes a new layer"
-                raise arguments.refuse(argument, rule, make)
+                raise checks.refuse(argument, rule, make)
         self.make_encoder, self.make_augmenter = make_encoder, make_augmenter
         self.num_classes, self.seed, self.fixed = num_classes, seed, fixed
 
@@ -122,7 +123,7 @@ class FairContrastiveHyperModel(keras_tuner.HyperModel):
                     "A trial's own top-k loss falls as k grows, so it cannot compare "
                     'trials. Use objective="val_loss".'
                 )
-            arguments.whole_number("epochs", options.get("epochs", 1), least=1)
+            checks.whole_number("epochs", options.get("epochs", 1), least=1)
             if validation_data is None:
                 rows = LabeledSet(labeled, self.num_classes)
                 if rows.is_random:
@@ -175,15 +176,14 @@ def _keeps_best(callback: keras.callbacks.Callback) -> bool:
 def _hold_back(rows: Labeled, share: float) -> tuple[Labeled, Labeled]:
     """Chosen by their bytes, since a stream may come in a new order for each trial."""
     if not 0 < share < 1:
-        raise arguments.refuse("validation_split", "between 0 and 1", share)
+        raise checks.refuse("validation_split", "between 0 and 1", share)
     parts = zip(*tree.flatten(rows.x), strict=True)
     lots = [zlib.crc32(b"".join(part.tobytes() for part in row)) for row in parts]
-    order = np.lexsort([np.array(lots), classes_of(rows)])
-    is_held = np.diff(np.floor(share * np.arange(len(order) + 1))) > 0
-    if not is_held.any():
-        raise ValueError(f"{len(order)} labeled rows are too few to hold any back.")
-    shuffled = np.random.default_rng(0).permutation(order[~is_held])
-    return sources.take_rows(rows, shuffled), sources.take_rows(rows, order[is_held])
+    trained, held = split_in_order(rows, np.argsort(lots, kind="stable"), share)
+    if len(held.y) == 0:
+        raise ValueError(f"{len(lots)} labeled rows are too few to hold any back.")
+    shuffled = np.random.default_rng(0).permutation(len(trained.y))
+    return sources.take_rows(trained, shuffled), held
 
 
 class _Judge(keras.callbacks.Callback):

@@ -17,11 +17,10 @@ from keras_tuner.engine.trial import Trial
 from keras_tuner.errors import FailedTrialError, FatalValueError
 from sklearn.base import clone
 
-from keras_sfrl import __version__
+from keras_sfrl import __version__, checks
 from keras_sfrl.backends import backend
 from keras_sfrl.files import new_file
 from keras_sfrl.frames.writing import to_plain
-from keras_sfrl.model import arguments
 from keras_sfrl.tables.classifier import TableClassifier
 from keras_sfrl.tables.decisions import is_clearly_lower
 from keras_sfrl.tables.training_table import TrainingTable
@@ -62,11 +61,11 @@ def tune(
         A fitted copy of `classifier`, whose `trials_` is a DataFrame of the trials,
         best first. In a worker of a parallel search, None.
     """
-    arguments.whole_number("trials", trials, least=1)
+    checks.whole_number("trials", trials, least=1)
     classifier = TableClassifier() if classifier is None else classifier
     fixed = (fixed,) if isinstance(fixed, str) else fixed
     for name in fixed:
-        arguments.one_of("fixed", name, tuple(_SEARCHED))
+        checks.one_of("fixed", name, tuple(_SEARCHED))
     if classifier.random_state is None:  # Or each process would hold back other rows.
         classifier = clone(classifier).set_params(random_state=0)
     table = classifier.read(X, y)

@@ -10,7 +10,7 @@ from keras import tree
 
 from keras_sfrl._types import Nested
 from keras_sfrl.backends.devices import Devices
-from keras_sfrl.model import shards, sources
+from keras_sfrl.streams import shards, sources
 
 DEFAULT_BATCH_SIZE = 256
 RngOfPass = Callable[[int], np.random.Generator]

@@ -9,7 +9,7 @@ from keras import tree
 
 from keras_sfrl._types import Nested
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import sources
+from keras_sfrl.streams import sources
 
 MAX_STREAMED_ROWS = 2_000_000
 MAX_STREAMED_BYTES = 8 * 2**30
@@ -124,6 +124,16 @@ def with_class_weight(labeled: Labeled, class_weight: Any, num_classes: int) -> 
     factors = [class_weight.get(index, 1) for index in range(num_classes)]
     by_row = np.array(factors, labeled.weights.dtype)[classes_of(labeled)]
     return labeled._replace(weights=labeled.weights * by_row)
+
+
+def split_in_order(
+    labeled: Labeled, order: np.ndarray, share: float
+) -> tuple[Labeled, Labeled]:
+    """Rows to train on and rows to measure on: that share of each class, in `order`."""
+    order = order[np.argsort(classes_of(labeled)[order], kind="stable")]
+    is_held = np.diff(np.floor(share * np.arange(len(order) + 1))) > 0
+    trained, held = order[~is_held], order[is_held]
+    return sources.take_rows(labeled, trained), sources.take_rows(labeled, held)
 
 
 def split_validation(labeled: Labeled, share: float) -> tuple[Labeled, Labeled]:

@@ -3,31 +3,12 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import keras
 
-from keras_sfrl._types import Nested
-from keras_sfrl.model.origin import Origin
-from keras_sfrl.model.pixels import ValueRange
-
-if TYPE_CHECKING:
-    from keras_sfrl.serving.servable import Servable
-
-
-class Parts(NamedTuple):
-    """
-    Attributes:
-        inputs: a `keras.Input` for each array that the model takes.
-        value_range: that of its images, if it is declared.
-        settings: for the model card.
-    """
-
-    inputs: Nested
-    encoder: keras.Layer
-    head: keras.Layer
-    value_range: ValueRange | None
-    settings: dict[str, Any]
+from keras_sfrl.export.servable import Parts, Servable
+from keras_sfrl.streams.origin import Origin
 
 
 class Exports(keras.Model):
@@ -50,8 +31,8 @@ class Exports(keras.Model):
             digest.update(keras.ops.convert_to_numpy(weight).tobytes())
         return digest.hexdigest()[:16]
 
-    def servable(self, classes: Sequence | None = None) -> "Servable":
-        from keras_sfrl.serving.arrays import array_servable
+    def servable(self, classes: Sequence | None = None) -> Servable:
+        from keras_sfrl.export.arrays import array_servable
 
         return array_servable(self, self.inference_parts(), classes)
 
@@ -79,7 +60,7 @@ class Exports(keras.Model):
         if format != "tf_saved_model" or others:
             super().export(filepath, format, verbose, **others)
             return
-        from keras_sfrl.serving.export import export
+        from keras_sfrl.export.folders import export
 
         export(self.servable(classes), filepath, overwrite)
         if verbose is not False:

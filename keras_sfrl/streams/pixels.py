@@ -4,11 +4,10 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from keras_sfrl._types import Tensor
+from keras_sfrl import checks
 from keras_sfrl.backends.keras_internals import is_tf_dataset
-from keras_sfrl.model import arguments, sources
+from keras_sfrl.streams import sources
 
 ValueRange = tuple[float, float]
 _SAMPLE_ROWS = 256
@@ -21,31 +20,9 @@ class ReadsPixels(keras.layers.Layer):
     value_range: Any
 
 
-@keras.saving.register_keras_serializable(package="keras_sfrl")
-class Pixels(ReadsPixels):
-    """Maps images from `value_range` to `to`."""
-
-    def __init__(
-        self,
-        value_range: ValueRange = (0, 255),
-        to: ValueRange = (-1, 1),
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.value_range, self.to = checked_range(value_range), checked_range(to)
-
-    def call(self, images: Tensor) -> Tensor:
-        (black, white), (low, high) = self.value_range, self.to
-        images = ops.cast(images, self.compute_dtype)
-        return (images - black) * ((high - low) / (white - black)) + low
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"value_range": self.value_range, "to": self.to}
-
-
 def checked_range(pair: Any) -> ValueRange:
     if np.shape(pair) != (2,) or not -np.inf < pair[0] < pair[1] < np.inf:
-        raise arguments.refuse("value_range", "the values of black and white", pair)
+        raise checks.refuse("value_range", "the values of black and white", pair)
     return float(pair[0]), float(pair[1])
 
 

@@ -10,9 +10,9 @@ from keras import tree
 from keras_sfrl._types import Nested
 from keras_sfrl.fingerprints import row_prints
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import sources
-from keras_sfrl.model.labeled import classes_of
-from keras_sfrl.model.labeled_set import LabeledSet
+from keras_sfrl.streams import sources
+from keras_sfrl.streams.labeled import classes_of
+from keras_sfrl.streams.labeled_set import LabeledSet
 
 _DRAWS, _STANDARD_ERRORS = 8, 10
 _MOST_CLASSES, _STRIPS = 8, 4

@@ -11,8 +11,8 @@ from keras import tree
 from keras_sfrl.backends.keras_internals import is_tf_dataset, samples_anew
 from keras_sfrl.fingerprints import row_prints
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import sources
-from keras_sfrl.model.labeled import read_labeled
+from keras_sfrl.streams import sources
+from keras_sfrl.streams.labeled import read_labeled
 
 
 class LabeledSet:

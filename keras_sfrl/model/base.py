@@ -37,7 +37,7 @@ def _write_whole(
             write(path, overwrite, *args, **kwargs)
 
 
-class Portable(RepairedTrainer):
+class BaseModel(RepairedTrainer):
     predict_function: Callable | None
     test_function: Callable | None
 

@@ -13,7 +13,7 @@ from keras_sfrl._types import Nested
 from keras_sfrl.backends import backend
 from keras_sfrl.backends.devices import Devices
 from keras_sfrl.backends.keras_internals import is_tf_dataset
-from keras_sfrl.model.sources import row_count, take_rows
+from keras_sfrl.streams.sources import row_count, take_rows
 
 _WRITERS = (
     keras.callbacks.CSVLogger,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -11,9 +11,25 @@ from keras import ops
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
 from keras_sfrl.backends.keras_internals import layers_of
+from keras_sfrl.streams.pixels import ValueRange
 
 DEFAULT_SIGNATURE = "serving_default"
 SAMPLE_ROWS = 12
+
+
+class Parts(NamedTuple):
+    """
+    Attributes:
+        inputs: a `keras.Input` for each array that the model takes.
+        value_range: that of its images, if it is declared.
+        settings: for the model card.
+    """
+
+    inputs: Nested
+    encoder: keras.Layer
+    head: keras.Layer
+    value_range: ValueRange | None
+    settings: dict[str, Any]
 
 
 class Signature(NamedTuple):

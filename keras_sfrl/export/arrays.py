@@ -11,18 +11,18 @@ from keras import ops, tree
 from PIL import Image
 
 from keras_sfrl._types import Nested, Tensor
-from keras_sfrl.model.exporting import Parts
-from keras_sfrl.model.origin import are_indexes, checked_classes
-from keras_sfrl.model.pixels import ValueRange
-from keras_sfrl.serving import images
-from keras_sfrl.serving.servable import (
+from keras_sfrl.export import image_bytes
+from keras_sfrl.export.servable import (
     DEFAULT_SIGNATURE,
     SAMPLE_ROWS,
+    Parts,
     Servable,
     Signature,
     inference_network,
     servable_classes,
 )
+from keras_sfrl.streams.origin import are_indexes, checked_classes
+from keras_sfrl.streams.pixels import ValueRange
 
 ENCODED_SIGNATURE, ENCODED_INPUT = "encoded_images", "image_bytes"
 
@@ -41,7 +41,9 @@ def array_servable(
     if value_range and _is_image(inputs):
         (name,), notes = names, {}
         pixels = rng.integers(256, size=sample[name].shape, dtype="uint8")
-        sample[name] = np.asarray(images.rescaled(pixels, value_range, inputs.dtype))
+        sample[name] = np.asarray(
+            image_bytes.rescaled(pixels, value_range, inputs.dtype)
+        )
         notes[name] = "pixels, from {:g} for black to {:g}".format(*value_range)
         signatures[ENCODED_SIGNATURE] = Signature(
             {ENCODED_INPUT: np.array([*map(_as_png, pixels)], object)},
@@ -129,5 +131,5 @@ def _decode(
     bit_depth: int | None,
     inputs: dict[str, Tensor],
 ) -> Tensor:
-    pixels = images.decoded_batch(inputs[ENCODED_INPUT], shape, bit_depth)
-    return images.rescaled(pixels, value_range, dtype)
+    pixels = image_bytes.decoded_batch(inputs[ENCODED_INPUT], shape, bit_depth)
+    return image_bytes.rescaled(pixels, value_range, dtype)

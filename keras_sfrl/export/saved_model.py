@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from keras_sfrl._types import Tensor
 from keras_sfrl.backends.keras_internals import layers_of
-from keras_sfrl.serving import input_names
-from keras_sfrl.serving.servable import Servable, Signature
+from keras_sfrl.export import input_names
+from keras_sfrl.export.servable import Servable, Signature
 
 
 class ExportError(ValueError):

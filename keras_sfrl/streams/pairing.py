@@ -3,19 +3,21 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
 from keras import tree
 
+from keras_sfrl import checks
 from keras_sfrl._types import Nested
 from keras_sfrl.backends.devices import Devices
 from keras_sfrl.backends.keras_internals import EpochAdapter
 from keras_sfrl.method.networks import Labeled
-from keras_sfrl.model import arguments, pixels, shards, sources
-from keras_sfrl.model.identity import DataIdentity
-from keras_sfrl.model.labeled import (
+from keras_sfrl.method.progress import LABELED_ORDER, UNLABELED_ORDER
+from keras_sfrl.streams import pixels, shards, sources
+from keras_sfrl.streams.identity import DataIdentity
+from keras_sfrl.streams.labeled import (
     Redraw,
     endless_batches,
     read_labeled,
@@ -23,13 +25,9 @@ from keras_sfrl.model.labeled import (
     split_validation,
     with_class_weight,
 )
-from keras_sfrl.model.labeled_set import LabeledSet
-from keras_sfrl.model.origin import image_prints
-from keras_sfrl.model.progress import LABELED_ORDER, UNLABELED_ORDER
-from keras_sfrl.model.unlabeled import DEFAULT_BATCH_SIZE, read_unlabeled
-
-if TYPE_CHECKING:
-    from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.streams.labeled_set import LabeledSet
+from keras_sfrl.streams.origin import image_prints
+from keras_sfrl.streams.unlabeled import DEFAULT_BATCH_SIZE, read_unlabeled
 
 SMALLEST_AUTO_LABELED_BATCH = 128
 _MOST_IMAGES_TO_NOTE = 2_000_000
@@ -53,7 +51,7 @@ def _by_class(weights: dict) -> dict[int, float]:
     return {int(index): float(weight) for index, weight in weights.items()}
 
 
-class TrainingData:
+class PairedStreams:
     """
     Attributes:
         labeled: the labeled rows to train on, with their class weights.
@@ -67,7 +65,7 @@ class TrainingData:
 
     def __init__(
         self,
-        model: "FairContrastiveModel",
+        model: keras.Model,
         unlabeled: Any,
         labeled: Any,
         devices: Devices,
@@ -82,14 +80,12 @@ class TrainingData:
         validation_steps: int | None,
         validation_batch_size: int | None,
     ) -> None:
-        arguments.whole_number("batch_size", batch_size, least=1, or_else=[None])
-        arguments.whole_number(
+        checks.whole_number("batch_size", batch_size, least=1, or_else=[None])
+        checks.whole_number(
             "labeled_batch_size", labeled_batch_size, least=1, or_else=["auto"]
         )
-        arguments.whole_number(
-            "steps_per_epoch", steps_per_epoch, least=1, or_else=[None]
-        )
-        arguments.one_of("shuffle", shuffle, (None, True, False))
+        checks.whole_number("steps_per_epoch", steps_per_epoch, least=1, or_else=[None])
+        checks.one_of("shuffle", shuffle, (None, True, False))
         self._model, self._shuffle = model, shuffle is not False
         self.devices = devices
 
@@ -150,7 +146,7 @@ class TrainingData:
         self.labeled_batch_size = shards.trimmed(
             min(len(self.labeled.y), wanted), devices.count, "labeled"
         )
-        self.options = {
+        self.options: dict[str, Any] = {
             "batch_size": batch_size or DEFAULT_BATCH_SIZE,
             "labeled_batch_size": streamed_size or labeled_batch_size,
             "steps_per_epoch": self._unlabeled.steps_per_epoch,

@@ -17,8 +17,8 @@ import cloudpickle
 import keras
 
 from keras_sfrl.backends.keras_internals import layers_of
-from keras_sfrl.serving.saved_model import ExportError, write_checked
-from keras_sfrl.serving.servable import Servable
+from keras_sfrl.export.saved_model import ExportError, write_checked
+from keras_sfrl.export.servable import Servable
 
 _NETWORK, _REST, _ERROR = "network.keras", "servable.pickle", "error.pickle"
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import keras
 
+from keras_sfrl.export.saved_model import WriteError, write_checked
+from keras_sfrl.export.servable import Servable
+from keras_sfrl.export.transfer import write_on_tensorflow
 from keras_sfrl.files import draft_folder
-from keras_sfrl.serving.saved_model import WriteError, write_checked
-from keras_sfrl.serving.servable import Servable
-from keras_sfrl.serving.transfer import write_on_tensorflow
 
 _OWN_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
 

@@ -10,7 +10,7 @@ import keyword
 from collections.abc import Iterable
 from pathlib import Path
 
-from tensorflow.core.protobuf import saved_model_pb2
+from keras_sfrl.backends import keras_internals
 
 
 def python_keywords(names: Iterable[str]) -> dict[str, str]:
@@ -39,28 +39,11 @@ def traced_names(names: Iterable[str], signature: str) -> dict[str, str]:
 
 def rename_inputs(folder: Path, signatures: dict[str, list[str]]) -> None:
     """From their `traced_names`, for TensorFlow Serving and for Python."""
-    file = folder / "saved_model.pb"
-    saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
-    (graph,) = saved.meta_graphs
-    objects = graph.object_graph_def
+    file, renamed = folder / "saved_model.pb", {}
     for signature, names in signatures.items():
         traced, keywords = traced_names(names, signature), python_keywords(names)
-        function = next(
-            node.bare_concrete_function
-            for node in objects.nodes
-            if node.bare_concrete_function.argument_keywords == [*traced.values()]
-        )
-        function.argument_keywords[:] = traced
-        function.ClearField("function_spec")
-        layout = objects.concrete_functions[function.concrete_function_name]
-        specs = layout.canonicalized_input_signature.tuple_value.values[1].dict_value
-        inputs = graph.signature_def[signature].inputs
-        for name, old in traced.items():
-            specs.fields[old].tensor_spec_value.name = keywords[name]
-            for entries, new in (inputs, name), (specs.fields, keywords[name]):
-                entries[new].CopyFrom(entries[old])
-                del entries[old]
-    file.write_bytes(saved.SerializeToString())
+        renamed[signature] = {old: (new, keywords[new]) for new, old in traced.items()}
+    file.write_bytes(keras_internals.rename_inputs(file.read_bytes(), renamed))
     (folder / "fingerprint.pb").unlink(missing_ok=True)  # It is of the file as it was.
 
 

@@ -1,0 +1,1 @@
+"""The labeled and the unlabeled stream: read, checked, and paired step by step."""
