@@ -17,12 +17,14 @@ import keras_tuner
 import numpy as np
 import pandas as pd
 from scipy import special
+from sklearn.base import clone
 
 import keras_sfrl as sfrl
 from benchmarks import table_tasks
+from keras_sfrl.classifier.decisions import calibrating_scale, row_losses
 from keras_sfrl.files import write_text
+from keras_sfrl.frames.classes import read_codes
 from keras_sfrl.frames.writing import to_plain
-from keras_sfrl.tables.decisions import calibrating_scale, row_losses
 from keras_sfrl.tuning import space
 from keras_sfrl.tuning.objective import objective
 from recipes import fashion
@@ -49,12 +51,11 @@ def table_trials(name: str, source: str, seed: int) -> Iterator[dict[str, Any]]:
     study, table = table_tasks.Trial(name, source, ()), task.load(source)
     (split,) = study.splits([seed], task.labeled)
     given, test = study.task(split), table.iloc[split.test]
-    labels = pd.Series(given.classes).where(given.classes >= 0)
-    read = sfrl.TableClassifier(**given.settings).read(given.frame, labels)
-    true = pd.Index(study.classes).get_indexer(test[task.label])
+    read = given.training
+    true = np.array(study.classes)[read_codes(test[task.label], study.classes, ())]
     for settings in pool(seed):
         settings["corruption"] = 0.3 * settings.pop("augmentation_strength")
-        model = sfrl.TableClassifier(**given.settings | settings).train(read)
+        model = clone(given.classifier).set_params(**settings).train(read)
         yield {
             "logits": model.held_logits_,
             "classes": read.rows.held[1],

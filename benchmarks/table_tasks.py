@@ -1,7 +1,6 @@
 """Four public tables, and the models that `benchmarks.results` trains on each."""
 
 import argparse
-import dataclasses
 import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -62,6 +61,11 @@ class PaperClassifier(sfrl.TableClassifier):
         return network
 
 
+def _paper(task: peers.Task) -> peers.Probabilities:
+    classifier = PaperClassifier(**task.classifier.get_params())
+    return peers.neural(task._replace(classifier=classifier), blend=0.0)
+
+
 class Trial(Study):
     """`compare`'s study, with the ablations, and a share of wrong training labels."""
 
@@ -69,26 +73,27 @@ class Trial(Study):
         self, name: str, source: str, chosen: Collection[str], flipped: float = 0.0
     ) -> None:
         task = TASKS[name]
-        arguments = task.label, [task.group], task.ignore, None, sfrl.TableClassifier()
-        super().__init__(task.load(source), *arguments)
+        classifier = sfrl.TableClassifier()
+        examples = classifier.examples(task.load(source))
+        super().__init__(
+            examples, task.label, task.group, task.ignore, None, classifier
+        )
         self._chosen, self._flipped = chosen, flipped
 
-    def task(self, split: Split) -> peers.Task:
-        task = super().task(split)
-        labeled = np.flatnonzero(task.classes >= 0)
+    def _shown(self, split: Split) -> np.ndarray:
+        classes = super()._shown(split)
+        labeled = np.flatnonzero(classes >= 0)
         rng = np.random.default_rng([split.seed, 1])
         wrong = rng.choice(labeled, round(self._flipped * len(labeled)), replace=False)
-        classes = task.classes.copy()
         classes[wrong] = 1 - classes[wrong]
-        return dataclasses.replace(task, classes=classes)
+        return classes
 
     def models(self, split: Split, ceilings: bool) -> dict[str, Callable]:
-        ours = functools.partial(peers.neural, sfrl.TableClassifier)
         found = super().models(split, ceilings) | {
-            PAPER: functools.partial(peers.neural, PaperClassifier, blend=0.0),
-            NO_BLEND: functools.partial(ours, blend=0.0),
-            NO_SUPERVISION: functools.partial(ours, supervision=0.0),
-            USUAL_ADAM: functools.partial(ours, **ADAM_AS_USUAL),
+            PAPER: _paper,
+            NO_BLEND: functools.partial(peers.neural, blend=0.0),
+            NO_SUPERVISION: functools.partial(peers.neural, supervision=0.0),
+            USUAL_ADAM: functools.partial(peers.neural, **ADAM_AS_USUAL),
         }
         return {name: train for name, train in found.items() if name in self._chosen}
 
@@ -108,4 +113,5 @@ def run(
 ) -> list[dict[str, Any]]:
     trial = Trial(name, source, models, flipped)
     (split,) = trial.splits([seed], labeled or TASKS[name].labeled)
-    return [record for some in trial.run(split, ceilings=True) for record in some]
+    runs = trial.run(split, trial.task(split), ceilings=True)
+    return [record for some in runs for record in some]

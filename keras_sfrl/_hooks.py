@@ -15,7 +15,7 @@ _SAVED_CLASSES = {
     "TableAugmenter": "keras_sfrl.augmenters",
     "VectorAugmenter": "keras_sfrl.augmenters",
     "TableEncoding": "keras_sfrl.tables.encoding",
-    "TableModel": "keras_sfrl.tables.table_model",
+    "TableModel": "keras_sfrl.tables.classifier",
 }
 
 

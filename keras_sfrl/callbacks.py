@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from keras_sfrl.auditing.api import audit
+from keras_sfrl.auditing.models import audit_model
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.checkpoints import Checkpoint
 
@@ -59,11 +60,7 @@ class GroupAudit(keras.callbacks.Callback):
             if outputs.min() < 0 or outputs.max() > 1:
                 raise ValueError("A model with one output must end in a sigmoid.")
             outputs = np.hstack([1 - outputs, outputs])
-        self.result = audit(
-            self._y,
-            outputs.argmax(axis=1),
-            classes=range(outputs.shape[1]),
-            **self._options,
-        )
+        classes = range(outputs.shape[1])
+        self.result = audit_model(self._y, outputs, classes, **self._options)
         for name, metric in self.result.metrics.items():
             logs[f"audit_{name}"] = float(metric.value)

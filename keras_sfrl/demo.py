@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 
 from keras_sfrl.auditing import terminal
+from keras_sfrl.classifier.publishing import publish
 from keras_sfrl.comparison import names
-from keras_sfrl.comparison.peers import LabeledOnly
+from keras_sfrl.comparison.peers import labeled_only
 from keras_sfrl.comparison.splits import split_rows
 from keras_sfrl.datasets import load_adult
 from keras_sfrl.files import require_writable
 from keras_sfrl.frames.writing import write_table
-from keras_sfrl.publishing import publish
 from keras_sfrl.tables.classifier import TableClassifier
 
 LABELED_ROWS = 1000
@@ -35,7 +35,8 @@ def run_demo(folder: Path, seed: int, overwrite: bool) -> None:
     )
     model = TableClassifier(random_state=seed).fit(train, "income")
     print("Training the same network on the labeled rows alone", flush=True)
-    baseline = LabeledOnly(random_state=seed, verbose=0).fit(train, "income")
+    baseline = TableClassifier(random_state=seed, verbose=0)
+    baseline.train(baseline.read(train, "income"), labeled_only)
     audits = {
         name: classifier.audit(test, groups="sex")
         for name, classifier in ((names.OURS, model), (names.LABELED_ONLY, baseline))

@@ -21,8 +21,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import keras_sfrl as sfrl
-from keras_sfrl.tables import decisions
-from keras_sfrl.tables.rows import Rows
+from keras_sfrl.classifier import decisions
+from keras_sfrl.classifier.rows import Rows
 from keras_sfrl.tables.schema import to_matrix
 
 SAVED = Path(__file__).parent / "saved"
@@ -280,7 +280,7 @@ def test_other_files_are_refused(tmp_path):
 
     with pytest.raises(ValueError, match="damaged"):
         sfrl.TableClassifier.load(tmp_path / "cut.keras")
-    with pytest.raises(ValueError, match="knows no columns"):
+    with pytest.raises(ValueError, match="no TableClassifier: open it with `keras"):
         sfrl.TableClassifier.load(SAVED / "format_1.keras")
     with pytest.raises(FileExistsError):
         fitted().save(tmp_path / "cut.keras")
@@ -403,7 +403,7 @@ def test_it_takes_polars_arrays_and_numbered_columns_as_it_takes_names(tmp_path)
     np.testing.assert_array_equal(
         loaded.predict_proba(numbered.to_numpy()), model.predict_proba(numbered)
     )
-    assert clone(loaded).read(numbered, 4).schema == list(model.model_.schema)
+    assert clone(loaded).read(numbered, 4).reader.schema == model.model_.schema
     frame = polars.from_pandas(TEST)
     audits = (
         fitted().audit(frame, frame["repaid"], groups=frame[["sex"]]),

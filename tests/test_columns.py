@@ -10,8 +10,8 @@ from loans import TEST, TRAIN
 
 import keras_sfrl as sfrl
 from keras_sfrl.tables.encoding import TableEncoding
-from keras_sfrl.tables.inference import infer_schema
 from keras_sfrl.tables.schema import Column, to_matrix
+from keras_sfrl.tables.schema_inference import infer_schema
 
 
 def notes_of(table, ignore=(), types=None):

@@ -9,8 +9,10 @@ from loans import TEST, TRAIN, loans, make_classifier
 from scipy import stats
 
 import keras_sfrl as sfrl
+from keras_sfrl.auditing.counts import FAIRNESS_METRICS
+from keras_sfrl.classifier import regression
 from keras_sfrl.comparison import names, peers
-from keras_sfrl.comparison.result import FAIRNESS_METRICS, Comparison, mean_over_splits
+from keras_sfrl.comparison.result import Comparison, mean_over_splits
 from keras_sfrl.comparison.splits import split_rows
 
 pytestmark = pytest.mark.any_backend
@@ -23,15 +25,20 @@ def tasks(monkeypatch):
 
     def train(task, cut):
         seen.append(task)
-        return lambda frame: (
-            np.c_[np.full(len(frame), cut), frame.income]
-            / (cut + frame.income.to_numpy()[:, None])
+        income = task.training.reader.columns.index("income")
+        return lambda matrix: (
+            np.c_[np.full(len(matrix), cut), matrix[:, income]]
+            / (cut + matrix[:, [income]])
         )
 
     for place, name in enumerate(peers.MODELS):
         cut = 3000 + 1000 * place
         monkeypatch.setitem(peers.MODELS, name, lambda task, cut=cut: train(task, cut))
     return seen
+
+
+def has_any(task, incomes):
+    return np.isin(task.training.rows.inputs[:, 0], incomes.astype("float32")).any()
 
 
 def compare(table=TRAIN, **options):
@@ -41,7 +48,7 @@ def compare(table=TRAIN, **options):
 
 @pytest.mark.slow
 def test_every_model_and_ceiling_trains_and_is_reported(monkeypatch):
-    monkeypatch.setattr(peers, "FOLDS", 2)
+    monkeypatch.setattr(regression, "FOLDS", 2)
     classifier = make_classifier(units=(16,), learning_rate=0.01)
 
     result = compare(loans(500), classifier=classifier, labeled=150, ceilings=True)
@@ -71,9 +78,10 @@ def test_all_models_get_the_same_rows_and_no_group_or_test_row(tasks):
     splits = split_rows(TRAIN.repaid.notna().to_numpy(), None, 80, [0, 1])
     for split, (task, *others) in zip(splits, (tasks[:7], tasks[7:]), strict=True):
         assert all(other is task for other in others)
-        assert list(task.frame) == ["income", "job", "owns home", "opened"]
-        assert not task.frame.income.isin(TRAIN.income[split.test]).any()
-        assert (len(task.frame), np.sum(task.classes >= 0)) == (360, 80)
+        assert task.training.reader.columns == ["income", "job", "owns home", "opened"]
+        assert not has_any(task, TRAIN.income[split.test])
+        classes = task.training.rows.classes
+        assert (len(classes), np.sum(classes >= 0)) == (360, 80)
 
 
 def test_the_matched_peer_selects_as_many_rows_as_ours(tasks):
@@ -90,7 +98,7 @@ def test_an_audit_table_is_tested_on_and_never_trained_on(tasks):
 
     result = compare(TRAIN.assign(sex=None), audit_table=audit_table)
 
-    assert not any(task.frame.income.isin(TRAIN.income[:50]).any() for task in tasks)
+    assert not any(has_any(task, TRAIN.income[:50]) for task in tasks)
     assert "150 labeled and 200 unlabeled rows, and tests on 175" in result.notes[0]
     assert "50 more rows match one in the audit table" in result.notes[1]
 

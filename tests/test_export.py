@@ -19,9 +19,8 @@ from loans import SMALL, TEST, TRAIN, fitted, make_classifier
 from pictures import save, squares
 
 import keras_sfrl as sfrl
-from keras_sfrl import publishing
 from keras_sfrl.cli.main import main
-from keras_sfrl.export import saved_model
+from keras_sfrl.export import saved_model, versions
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cells with a value")
 SAVED = ROOT / "tests" / "saved"
@@ -317,6 +316,6 @@ class TestTheCommand:
             (draft / draft.name).mkdir(parents=True)
 
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(publishing._move_to_next_version, drafts, [Path()] * 20))
+            list(pool.map(versions._move_to_next_version, drafts, [Path()] * 20))
 
         assert len(list(Path().glob("[0-9]*/.draft-*"))) == 20

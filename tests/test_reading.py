@@ -13,8 +13,8 @@ from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.frames.classes import read_classes
 from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.frames.writing import write_table
-from keras_sfrl.tables.inference import infer_schema
 from keras_sfrl.tables.schema import to_matrix
+from keras_sfrl.tables.schema_inference import infer_schema
 
 pytestmark = pytest.mark.any_backend
 CSV = TRAIN.to_csv(index=False)

@@ -23,8 +23,9 @@ from sklearn.metrics import log_loss
 import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
 from keras_sfrl.model import pretraining
-from keras_sfrl.tuning import space, tables
+from keras_sfrl.tuning import space
 from keras_sfrl.tuning.objective import objective
+from keras_sfrl.tuning.search import _Search
 
 DATA = {"labeled": LABELED, "batch_size": 32, "pretrain_epochs": 1, "verbose": 0}
 NOISY = (
@@ -281,8 +282,8 @@ class TestTables:
             sfrl.tuning.tune(TRAIN, "repaid", trials=trials, directory=tmp_path)
 
         ran = []
-        monkeypatch.setattr(tables._Search, "run_trial", run_trial)
-        monkeypatch.setattr(tables._Search, "best_classifier", lambda search: None)
+        monkeypatch.setattr(_Search, "run_trial", run_trial)
+        monkeypatch.setattr(_Search, "best_classifier", lambda search: None)
         search(trials=2)
         (file,) = tmp_path.glob(f"*/{name}")
         file.write_text(file.read_text()[:1])

@@ -9,6 +9,13 @@ import pandas as pd
 from keras_sfrl.auditing.intervals import Estimate, gaps, rates
 
 MAX_CELLS = 50_000_000
+FAIRNESS_METRICS = (
+    "worst_group_accuracy",
+    "worst_cell_accuracy",
+    "demographic_parity_difference",
+    "equalized_odds_difference",
+    "equalized_odds_sum",
+)
 
 
 @dataclasses.dataclass(frozen=True)

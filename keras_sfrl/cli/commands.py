@@ -129,9 +129,13 @@ def tune(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     _start_keras(options)
-    from keras_sfrl.publishing import open_model
+    from keras_sfrl.loading import open_model
 
-    model = open_model(options.model, options.layers, options.threshold)
+    model = open_model(options.model, options.layers)
+    if options.threshold is not None:
+        if not hasattr(model, "threshold"):
+            raise ValueError("Only a model that `train` wrote takes a threshold.")
+        model.set_params(threshold=options.threshold)
     folder = options.folder or Path("saved_models", options.model.stem)
     version = sfrl.publish(model, folder, audit=options.audit, classes=options.classes)
     print(f"Wrote {version}, which reloads and answers as the model does")

@@ -9,24 +9,25 @@ import pandas as pd
 
 from keras_sfrl import checks
 from keras_sfrl.backends import backend
+from keras_sfrl.classifier import display
+from keras_sfrl.classifier.estimator import Classifier
 from keras_sfrl.comparison import names
 from keras_sfrl.comparison.result import Comparison
 from keras_sfrl.comparison.splits import Split, overlap
 from keras_sfrl.comparison.study import Study
 from keras_sfrl.frames import columns
-from keras_sfrl.tables import display
 from keras_sfrl.tables.classifier import TableClassifier
 from keras_sfrl.tables.schema import UnknownCellsWarning
 
 
 def compare(
     table: Any,
-    label: str,
+    label: Any = None,
     *,
-    groups: Sequence[str],
+    groups: Any,
     ignore: Sequence[str] = (),
     audit_table: Any = None,
-    classifier: TableClassifier | None = None,
+    classifier: Classifier | None = None,
     splits: int = 5,
     seed: int = 0,
     labeled: int | None = None,
@@ -37,13 +38,16 @@ def compare(
     """Answers "did it help on my data?", and the answer may be no.
 
     Args:
-        table: a DataFrame. Rows with no label are trained on, and never tested.
-        label: the name of its column of labels.
-        groups: the names of the sensitive columns. No model or peer gets them.
+        table: the examples, as `classifier` takes them. Those with no label are trained
+            on, and never tested.
+        label: the name of their column of labels, or the labels.
+        groups: the names of the sensitive columns, or their values. No model or peer
+            gets them.
         ignore: more columns to withhold.
         audit_table: labeled rows with the `groups` columns, to test on in place of
             rows of `table`.
-        classifier: an unfitted `TableClassifier`, whose settings neural peers share.
+        classifier: an unfitted one, whose settings neural peers share. By default a
+            `TableClassifier`.
         splits: how many splits to average over. More give narrower intervals.
         seed: that of the first split. The others count up from it.
         labeled: keeps only this many of each split's training labels.
@@ -56,20 +60,17 @@ def compare(
     checks.whole_number("splits", splits, least=2)
     checks.whole_number("seed", seed, least=0)
     checks.one_of("best_peer", best_peer, (None, *names.PEERS))
-    study = Study(
-        columns.as_frame(table),
-        str(label).strip(),
-        columns.as_names(groups),
-        columns.as_names(ignore),
-        None if audit_table is None else columns.as_frame(audit_table, "audit_table"),
-        TableClassifier() if classifier is None else classifier,
-    )
-    planned = study.splits(range(seed, seed + splits), labeled)
+    classifier = TableClassifier() if classifier is None else classifier
+    examples = classifier.examples(table)
+    audited = None if audit_table is None else classifier.examples(audit_table)
     # Some test rows always hold a rare category, and every model meets the same ones.
     with (
         warnings.catch_warnings(action="ignore", category=UnknownCellsWarning),
         backend.many_models(),
     ):
+        withheld = columns.as_names(ignore)
+        study = Study(examples, label, groups, withheld, audited, classifier)
+        planned = study.splits(range(seed, seed + splits), labeled)
         records = _run(study, planned, ceilings, verbose)
     allowance = overlap(study.has_audit_table)
     return Comparison(
@@ -80,9 +81,9 @@ def compare(
 def _run(
     study: Study, planned: list[Split], ceilings: bool, verbose: int
 ) -> pd.DataFrame:
-    models = len(study.models(planned[0], ceilings))
+    models, first = len(study.models(planned[0], ceilings)), study.task(planned[0])
     if verbose:
-        display.print_columns(study.task(planned[0]).column_notes)
+        display.print_columns(first.training.reader.notes)
         print(f"Training {models} models on each of {len(planned)} splits", flush=True)
     verbosity = display.bar_verbosity(verbose)
     bar = keras.utils.Progbar(
@@ -91,7 +92,8 @@ def _run(
     bar.update(0)
     records = []
     for split in planned:
-        for of_one_model in study.run(split, ceilings):
+        task = first if split is planned[0] else study.task(split)
+        for of_one_model in study.run(split, task, ceilings):
             records += of_one_model
             bar.add(1)
     return pd.DataFrame(records)

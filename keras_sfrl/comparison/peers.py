@@ -1,128 +1,99 @@
-"""What a user might train instead. Each gets the same columns, features and labels."""
+"""What a user might train instead. Each gets the same examples, features and labels."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from keras import ops
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.class_weight import compute_sample_weight
 
+from keras_sfrl._types import Matrix
+from keras_sfrl.classifier import regression
+from keras_sfrl.classifier.estimator import Classifier, Method, TrainingSet
+from keras_sfrl.classifier.rows import Rows
 from keras_sfrl.comparison import names
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model import pretraining
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.tables.classifier import TableClassifier
-from keras_sfrl.tables.encoding import TableEncoding
-from keras_sfrl.tables.rows import Rows
-from keras_sfrl.tables.schema import Column, to_matrix
 
-FOLDS = 5
-Probabilities = Callable[[pd.DataFrame], np.ndarray]
+Probabilities = Callable[[Matrix], np.ndarray]
 
 
-class LabeledOnly(TableClassifier):
-    """The same network and pre-training, which goes on with the labeled rows."""
+class Task(NamedTuple):
+    """What the models of one split may learn from, and the neural ones' settings."""
 
-    def _share(self, network: FairContrastiveModel) -> Any:
-        return 1.0
+    training: TrainingSet
+    classifier: Classifier
 
-    def _weights(self, classes: np.ndarray) -> np.ndarray:
-        return np.ones(len(classes))
+    def features(self, matrix: Matrix) -> np.ndarray:
+        return self.training.reader.features(matrix)
 
-    def _train(self, network: FairContrastiveModel, rows: Rows) -> dict[str, list]:
-        trained, held = (
-            Labeled(x, y, self._weights(y).astype("float32"))
-            for x, y in (rows.labeled, rows.held)
-        )
-        trainer = pretraining.Pretrainer(
-            network,
-            len(trained.y),
-            share=self._share(network),
-        )
-        rng = np.random.default_rng(network.progress.seed)
-        trainer.train(trained, pretraining.MAX_EPOCHS, held, rng, verbose=0)
-        return {}
+    def labeled(self, classes: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+        """The features and classes of the rows that have one, by default as shown."""
+        rows = self.training.rows
+        classes = rows.classes if classes is None else classes
+        known = np.flatnonzero(classes >= 0)
+        return self.features(rows.inputs[known]), classes[known]
 
 
-class LabeledTopK(LabeledOnly):
-    """With the method's top-k loss, which is CVaR DRO."""
+def labeled_only(
+    network: FairContrastiveModel,
+    rows: Rows,
+    top_k: bool = False,
+    class_weight: str | None = None,
+) -> dict[str, list]:
+    """Goes on from the same pre-training with the labeled rows alone.
 
-    def _share(self, network: FairContrastiveModel) -> Any:
-        return network.top_k_share
-
-
-class LabeledBalanced(LabeledOnly):
-    """With every class weighing the same."""
-
-    def _weights(self, classes: np.ndarray) -> np.ndarray:
-        return compute_sample_weight("balanced", classes)
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """What the models of one split may learn from.
-
-    Attributes:
-        frame: the training rows, with no withheld column.
-        classes: each row's class index, or -1 if its label is missing or hidden.
-        settings: those of the `TableClassifier`.
+    With `top_k` it keeps the method's top-k loss, which is CVaR DRO.
     """
-
-    frame: pd.DataFrame
-    classes: np.ndarray
-    schema: Sequence[Column]
-    column_notes: Sequence[dict[str, str]]
-    settings: dict[str, Any]
-
-    def features(self, frame: pd.DataFrame) -> np.ndarray:
-        matrix = to_matrix(frame, self.schema)
-        return ops.convert_to_numpy(TableEncoding(self.schema)(matrix))
-
-    @property
-    def labeled(self) -> tuple[np.ndarray, np.ndarray]:
-        known = self.classes >= 0
-        return self.features(self.frame[known]), self.classes[known]
-
-
-def neural(kind: type[TableClassifier], task: Task, **changes: Any) -> Probabilities:
-    labels = pd.Series(task.classes, task.frame.index).where(task.classes >= 0)
-    return kind(**task.settings | changes).fit(task.frame, labels).predict_proba
-
-
-def _classical(estimator: Any, task: Task) -> Probabilities:
-    estimator.fit(*task.labeled)
-    return lambda frame: estimator.predict_proba(task.features(frame))
-
-
-def _tuned(estimator: Any, grid: dict | list, task: Task) -> Probabilities:
-    return _classical(
-        GridSearchCV(estimator, grid, scoring="neg_log_loss", cv=FOLDS), task
+    trained, held = (
+        Labeled(x, y, compute_sample_weight(class_weight, y).astype("float32"))
+        for x, y in (rows.labeled, rows.held)
     )
+    share = network.top_k_share if top_k else None
+    trainer = pretraining.Pretrainer(network, len(trained.y), share=share or 1.0)
+    rng = np.random.default_rng(network.progress.seed)
+    trainer.train(trained, pretraining.MAX_EPOCHS, held, rng, verbose=0)
+    return {}
+
+
+def neural(task: Task, method: Method | None = None, **changes: Any) -> Probabilities:
+    model = clone(task.classifier).set_params(**changes)
+    return model.train(task.training, method).probabilities_of
+
+
+def _labeled_only(**options: Any) -> Callable[[Task], Probabilities]:
+    return functools.partial(neural, method=functools.partial(labeled_only, **options))
+
+
+def _predictor(estimator: Any, task: Task) -> Probabilities:
+    return lambda matrix: estimator.predict_proba(task.features(matrix))
 
 
 def _logistic(task: Task) -> Probabilities:
-    return _tuned(
-        LogisticRegression(max_iter=1000), {"C": np.logspace(-3, 2, 11)}, task
-    )
+    x, y = task.labeled()
+    return _predictor(regression.tuned_regression(x, y).fit(x, y), task)
 
 
 def _boosting(task: Task) -> Probabilities:
-    grid = [{"max_depth": [3], "max_iter": [30, 60, 150]}, {"max_depth": [None]}]
-    return _tuned(HistGradientBoostingClassifier(random_state=0), grid, task)
+    search = GridSearchCV(
+        HistGradientBoostingClassifier(random_state=0),
+        [{"max_depth": [3], "max_iter": [30, 60, 150]}, {"max_depth": [None]}],
+        scoring="neg_log_loss",
+        cv=regression.FOLDS,
+    )
+    return _predictor(search.fit(*task.labeled()), task)
 
 
 MODELS: dict[str, Callable[[Task], Probabilities]] = {
-    names.OURS: functools.partial(neural, TableClassifier),
-    names.SIMCLR: functools.partial(neural, TableClassifier, weighting="uniform"),
-    names.LABELED_ONLY: functools.partial(neural, LabeledOnly),
-    names.LABELED_TOP_K: functools.partial(neural, LabeledTopK),
-    names.LABELED_BALANCED: functools.partial(neural, LabeledBalanced),
+    names.OURS: neural,
+    names.SIMCLR: functools.partial(neural, weighting="uniform"),
+    names.LABELED_ONLY: _labeled_only(),
+    names.LABELED_TOP_K: _labeled_only(top_k=True),
+    names.LABELED_BALANCED: _labeled_only(class_weight="balanced"),
     names.LOGISTIC: _logistic,
     names.BOOSTING: _boosting,
 }
@@ -131,7 +102,7 @@ MODELS: dict[str, Callable[[Task], Probabilities]] = {
 def with_all_labels(classes: np.ndarray, task: Task) -> Probabilities:
     """A ceiling: boosting, given the labels that were hidden from the others."""
     booster = HistGradientBoostingClassifier(random_state=0)
-    return _classical(booster, dataclasses.replace(task, classes=classes))
+    return _predictor(booster.fit(*task.labeled(classes)), task)
 
 
 def with_groups(group: np.ndarray, task: Task) -> Probabilities:
@@ -140,7 +111,8 @@ def with_groups(group: np.ndarray, task: Task) -> Probabilities:
 
     booster = HistGradientBoostingClassifier(max_depth=3, max_iter=60, random_state=0)
     mixture = reductions.ExponentiatedGradient(booster, reductions.EqualizedOdds())
-    mixture.fit(*task.labeled, sensitive_features=group[task.classes >= 0])
-    return lambda frame: np.eye(2)[
-        mixture.predict(task.features(frame), random_state=0)
+    known = task.training.rows.classes >= 0
+    mixture.fit(*task.labeled(), sensitive_features=group[known])
+    return lambda matrix: np.eye(2)[
+        mixture.predict(task.features(matrix), random_state=0)
     ]

@@ -9,17 +9,10 @@ import pandas as pd
 from scipy import special
 
 from keras_sfrl.auditing import terminal, wording
+from keras_sfrl.auditing.counts import FAIRNESS_METRICS
 from keras_sfrl.auditing.intervals import ALPHA, Estimate, as_columns
 from keras_sfrl.auditing.report import Report, render
 from keras_sfrl.comparison import names, verdict
-
-FAIRNESS_METRICS: tuple[str, ...] = (
-    "worst_group_accuracy",
-    "worst_cell_accuracy",
-    "demographic_parity_difference",
-    "equalized_odds_difference",
-    "equalized_odds_sum",
-)
 
 
 def mean_over_splits(values: pd.Series, overlap: float) -> Estimate:

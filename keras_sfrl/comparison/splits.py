@@ -62,15 +62,12 @@ def overlap(has_audit_table: bool) -> float:
 def also_audited(
     rows: np.ndarray, has_label: np.ndarray, audit_rows: np.ndarray
 ) -> np.ndarray:
-    """Which of the `rows` of numbers are among the `audit_rows` too.
+    """Which of the `rows` are among the `audit_rows` too, by their fingerprints.
 
     Strangers look alike too, so none count unless audit rows have a look-alike in
     `rows` clearly more often than those do among themselves.
     """
-    own, audited = (
-        pd.util.hash_pandas_object(pd.DataFrame(matrix), index=False)
-        for matrix in (rows, audit_rows)
-    )
+    own, audited = pd.Series(rows), pd.Series(audit_rows)
     chance = own.duplicated(keep=False).mean()
     noise = np.sqrt(chance * (1 - chance) * (1 / len(audited) + 2 / len(own)))
     if audited.isin(own).mean() <= chance + 3 * noise:

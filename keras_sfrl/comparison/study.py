@@ -1,4 +1,4 @@
-"""One table, made ready for a comparison, and the work of each split."""
+"""One set of examples, made ready for a comparison, and the work of each split."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.flaws import constant_class, why_useless
 from keras_sfrl.auditing.groups import intersect
+from keras_sfrl.classifier import decisions, regression
+from keras_sfrl.classifier.estimator import Classifier
+from keras_sfrl.classifier.examples import Examples
+from keras_sfrl.classifier.rows import training_classes
 from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.splits import Split, also_audited, split_rows
+from keras_sfrl.fingerprints import row_prints
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import read_codes
 from keras_sfrl.frames.stray_rows import require_only_records
-from keras_sfrl.tables import decisions
-from keras_sfrl.tables.classifier import TableClassifier
-from keras_sfrl.tables.inference import infer_schema
-from keras_sfrl.tables.kinds import IDENTIFIER
-from keras_sfrl.tables.rows import training_classes
-from keras_sfrl.tables.schema import Column, to_matrix
 
 _FEWEST_ROWS_TO_TEST_ON = 10
 _MOST_ROWS_TO_MATCH_ON = 50_000
@@ -37,69 +37,68 @@ class Study:
 
     def __init__(
         self,
-        table: pd.DataFrame,
-        label: str,
-        groups: Sequence[str],
+        examples: Examples,
+        label: Any,
+        groups: Any,
         ignore: Sequence[str],
-        audit_table: pd.DataFrame | None,
-        classifier: TableClassifier,
+        audited: Examples | None,
+        classifier: Classifier,
     ) -> None:
-        self._classifier, self._label, self._groups = classifier, label, groups
-        self._tested = table if audit_table is None else audit_table
-        require_only_records(table)
-        require_only_records(self._tested)
-        self._sensitive = columns.select(self._tested, groups, "to make groups of")
-        if not groups or len(intersect(self._sensitive)[1]) < 2:
-            raise ValueError(f"The columns {groups} put every row in one group.")
+        classifier.check_settings()
+        self._classifier, self.has_audit_table = classifier, audited is not None
+        self._tested = examples if audited is None else audited
+        require_only_records(examples.table)
+        require_only_records(self._tested.table)
+        self._sensitive = self._tested.groups(groups)
+        if not self._sensitive or len(intersect(self._sensitive)[1]) < 2:
+            raise ValueError(
+                f"The columns {list(self._sensitive)} put every row in one group."
+            )
         # The two tables may spell a group column's name in different cases.
-        lowered = {name.lower() for name in groups}
-        present = [name for name in table.columns if name.lower() in lowered]
-        self._withheld = [*ignore, *columns.as_names(classifier.ignore), *present]
+        lowered = {name.lower() for name in self._sensitive}
+        present = [name for name in examples.table if name.lower() in lowered]
+        self._withheld = [*ignore, *present]
 
-        levels = training_classes(
-            self._labels(table), classifier.classes, classifier.unlabeled
-        )
+        labels = classifier.training_labels(examples, label)
+        levels = training_classes(labels, classifier.classes, classifier.unlabeled)
         self.classes = levels.names()
         self.positive = decisions.checked_positive(
             self.classes, classifier.positive, classifier.threshold
         )
-        self.has_audit_table = audit_table is not None
-        is_shared = np.zeros(len(table), bool)
-        if audit_table is not None:
-            is_shared = self._shared(table, levels.codes >= 0, audit_table)
-        self._table, self.shared_rows = table[~is_shared], int(is_shared.sum())
-        self._true, self._tested_true = map(self._true_of, (self._table, self._tested))
+        self._examples, self._labels, self._true = examples, labels, levels.codes
+        self._tested_true, self.shared_rows = levels.codes, 0
+        if audited is not None:
+            labels = classifier.training_labels(audited, label)
+            self._tested_true = read_codes(labels, self.classes, classifier.unlabeled)
+            self._set_aside(self._shared(audited))
         if (count := np.sum(self._tested_true >= 0)) < _FEWEST_ROWS_TO_TEST_ON:
             raise ValueError(f"Too few rows have a label to test on: {count}.")
 
-    def _shared(
-        self, table: pd.DataFrame, has_label: np.ndarray, audit_table: pd.DataFrame
-    ) -> np.ndarray:
+    def _shared(self, audited: Examples) -> np.ndarray:
         """Matches rows as the models read them, since files spell cells differently."""
-        schema, notes = self._schema(table)
-        tables = table, audit_table
-        own, audited = (to_matrix(each, schema, warn_about=()) for each in tables)
-        matches = [also_audited(own, has_label, audited)]
+        examples, has_label = self._examples, self._true >= 0
+        reader, matrix = self._classifier.learn_to_read(
+            examples, self._labels, self._true, self._withheld
+        )
+        own = row_prints([reader.marks(examples.inputs, matrix)])
+        theirs = row_prints(
+            [reader.marks(audited.inputs, reader.matrix(audited.inputs))]
+        )
+        matches = [also_audited(own, has_label, theirs)]
         # An identifier tells apart rows whose inputs are too coarse to.
-        for note in notes:
-            if note["note"].startswith(IDENTIFIER) and note["column"] in audit_table:
-                cells = (columns.column(each, note["column"], "") for each in tables)
-                ids = Levels.of(pd.concat(cells).astype("str")).codes
-                with_ids = np.c_[np.vstack([own, audited]), ids]
-                first, second = np.split(with_ids, [len(own)])
-                matches.append(also_audited(first, has_label, second))
+        for name in audited.table.columns.intersection(reader.identifiers):
+            cells = (
+                columns.column(each.table, name, "") for each in (examples, audited)
+            )
+            ids = Levels.of(pd.concat(cells).astype("str")).codes.astype("uint64")
+            first, second = np.split(np.append(own, theirs) + ids, [len(own)])
+            matches.append(also_audited(first, has_label, second))
         return max(matches, key=np.sum)
 
-    def _schema(self, table: pd.DataFrame) -> tuple[list[Column], list[dict[str, str]]]:
-        types = self._classifier.column_types
-        labels, classes = self._labels(table), self._true_of(table)
-        return infer_schema(table, labels, self._withheld, types, classes)
-
-    def _labels(self, table: pd.DataFrame) -> pd.Series:
-        return columns.column(table, self._label, "to take labels from")
-
-    def _true_of(self, table: pd.DataFrame) -> np.ndarray:
-        return read_codes(self._labels(table), self.classes, self._classifier.unlabeled)
+    def _set_aside(self, is_shared: np.ndarray) -> None:
+        kept, self.shared_rows = np.flatnonzero(~is_shared), int(is_shared.sum())
+        self._examples, self._true = self._examples.take(kept), self._true[kept]
+        self._labels = self._labels.iloc[kept]
 
     def splits(self, seeds: Sequence[int], labeled: int | None) -> list[Split]:
         audited = self._tested_true >= 0 if self.has_audit_table else None
@@ -107,52 +106,51 @@ class Study:
         for split in found:
             shown = self._true[split.training[split.labeled]]
             counts = np.bincount(shown, minlength=len(self.classes))
-            if counts.min() < peers.FOLDS:
+            if counts.min() < regression.FOLDS:
                 shared = self.shared_rows
                 aside = f" {shared:,} rows are audit rows too." if shared else ""
                 raise ValueError(
-                    f"A comparison needs {peers.FOLDS} labeled training rows of each "
-                    f"class, and a split has {counts.min()} of "
+                    f"A comparison needs {regression.FOLDS} labeled training rows of "
+                    f"each class, and a split has {counts.min()} of "
                     f"{self.classes[counts.argmin()]!r}.{aside}"
                 )
         return found
 
     def task(self, split: Split) -> peers.Task:
-        frame = self._table.iloc[split.training].reset_index(drop=True)
-        schema, notes = self._schema(frame)
-        to_matrix(self._tested.iloc[split.test], schema)  # Fails before any training.
-        types = {column.name: column.kind for column in schema}
-        settings = self._classifier.get_params() | {
-            "ignore": (),
-            "column_types": types,
-            "classes": "all",
-            "unlabeled": (),
-            "positive": None,
-            "threshold": None,
-            "random_state": split.seed,
-            "verbose": 0,
-        }
-        classes = np.where(split.labeled, self._true[split.training], -1)
-        return peers.Task(frame[list(types)], classes, schema, notes, settings)
+        classifier = clone(self._classifier).set_params(
+            positive=None, threshold=None, random_state=split.seed, verbose=0
+        )
+        examples, true = self._examples.take(split.training), self._true[split.training]
+        reader, matrix = self._classifier.learn_to_read(
+            examples, self._labels.iloc[split.training], true, self._withheld
+        )
+        shown = self._shown(split)
+        training = classifier.split(examples, reader, matrix, shown, self.classes)
+        return peers.Task(training, classifier)
+
+    def _shown(self, split: Split) -> np.ndarray:
+        return np.where(split.labeled, self._true[split.training], -1)
 
     def models(self, split: Split, ceilings: bool) -> dict[str, Callable]:
-        """Ours first. Of the ceilings, those that this table allows."""
+        """Ours first. Of the ceilings, those that these examples allow."""
         found, classes = dict(peers.MODELS), self._true[split.training]
         if ceilings and np.sum(classes >= 0) > split.labeled.sum():
             found[names.ALL_LABELS] = functools.partial(peers.with_all_labels, classes)
-        has_groups = set(self._groups) <= set(self._table.columns)
-        if ceilings and has_groups and len(self.classes) == 2:
-            training = self._table.iloc[split.training]
-            group, _ = intersect(columns.select(training, self._groups, ""))
+        known = self._examples.table if self.has_audit_table else self._sensitive
+        if ceilings and {*self._sensitive} <= {*known} and len(self.classes) == 2:
+            cells = {name: known[name].iloc[split.training] for name in self._sensitive}
+            group, _ = intersect(cells)
             found[names.GIVEN_GROUPS] = functools.partial(peers.with_groups, group)
         return found
 
-    def run(self, split: Split, ceilings: bool) -> Iterator[list[dict[str, Any]]]:
+    def run(
+        self, split: Split, task: peers.Task, ceilings: bool
+    ) -> Iterator[list[dict[str, Any]]]:
         """Trains one model at a time. Yields its record, and a peer's matched one."""
-        task, test = self.task(split), self._tested.iloc[split.test]
+        test = task.training.reader.matrix(self._tested.take(split.test).inputs)
         positive, threshold = self.positive, self._classifier.threshold
         # Thresholds are matched on training rows, so that test rows tune nothing.
-        sample = task.frame.head(_MOST_ROWS_TO_MATCH_ON)
+        sample = task.training.rows.inputs[:_MOST_ROWS_TO_MATCH_ON]
         for name, train in self.models(split, ceilings).items():
             predict_proba = train(task)
             cuts = [(threshold, False)]

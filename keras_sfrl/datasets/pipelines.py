@@ -11,14 +11,14 @@ import tensorflow as tf
 
 from keras_sfrl import checks
 from keras_sfrl._types import Tensor
-from keras_sfrl.auditing.api import audit
+from keras_sfrl.auditing.models import audit_model
 from keras_sfrl.auditing.result import Audit
 from keras_sfrl.backends import backend
 from keras_sfrl.datasets.roles import Roles
 from keras_sfrl.export.image_bytes import resized
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import class_keys
-from keras_sfrl.streams.origin import Origin, image_prints, stand_for
+from keras_sfrl.streams.origin import Origin, stand_for
 from keras_sfrl.streams.pairing import auto_labeled_rows
 from keras_sfrl.streams.shards import trimmed
 
@@ -73,18 +73,15 @@ class ImageData:
                 f"have the classes {self.classes}."
             )
         names = classes if stand_for(self.classes, classes) else self.classes
-        result = audit(
+        return audit_model(
             np.array(names, object)[self.audit_labels],
-            np.array(classes, object)[probabilities.argmax(axis=1)],
+            probabilities,
+            classes,
+            digest=model.digest() if hasattr(model, "digest") else None,
+            seen=origin.seen,
+            marks=(x.numpy() for x, _ in self.audit),
             sensitive_features=self.audit_groups,
-            scores=probabilities,
-            classes=classes,
         )
-        result.model = model.digest() if hasattr(model, "digest") else None
-        if origin.seen:
-            prints = [image_prints(x) for x, _ in self.audit.as_numpy_iterator()]
-            result.trained_share = origin.seen.share_among(np.concatenate(prints))
-        return result
 
     def _classes_for(self, trained: list) -> list:
         """The model's own names, once these images' are seen to be among them."""

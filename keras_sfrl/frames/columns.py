@@ -96,16 +96,6 @@ def select(frame: pd.DataFrame, names: Any, purpose: str) -> dict[str, pd.Series
     return {name: column(frame, name, purpose) for name in as_names(names)}
 
 
-def table_and_labels(table: Any, labels: Any) -> tuple[pd.DataFrame, pd.Series]:
-    """`labels` holds one for each row, or names the column that does."""
-    frame = as_frame(table, "X")
-    if isinstance(labels, str | int | np.integer):
-        return frame, column(frame, str(labels).strip(), "to take labels from")
-    series = as_series(labels, "y")
-    require_paired(X=frame if isinstance(table, dict) else table, y=labels)
-    return frame, series.set_axis(frame.index)
-
-
 def require_paired(**inputs: Any) -> None:
     """Rows pair up by position. Refuses inputs where that cannot be what was meant.
 

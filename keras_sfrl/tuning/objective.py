@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_sfrl.tables.decisions import calibrating_scale, row_losses
+from keras_sfrl.classifier.decisions import calibrating_scale, row_losses
 
 
 def objective(

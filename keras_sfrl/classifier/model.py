@@ -1,9 +1,8 @@
-"""A fitted table classifier as one Keras model, which is what its file holds."""
+"""A fitted classifier as one Keras model, which is what its file holds."""
 
 import json
 import os
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,16 +10,22 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_sfrl._types import Tensor
+from keras_sfrl._types import Matrix, Tensor
 from keras_sfrl.backends.keras_internals import mark_as_called
+from keras_sfrl.export.servable import inference_network
 from keras_sfrl.frames.classes import positive_index
 from keras_sfrl.model.base import BaseModel
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.saving import FORMAT_VERSION, require_known_format
-from keras_sfrl.tables.encoding import TableEncoding
-from keras_sfrl.tables.schema import Column
 
-LARGEST_BATCH = 4096
+
+def batch_sizes(matrix: Matrix) -> tuple[int, ...]:
+    """To predict in. They are few, because each is compiled anew."""
+    return (16, 256, 4096) if matrix.ndim == 2 else (4, 32)
+
+
+def padded(batch: np.ndarray, rows: int) -> np.ndarray:
+    return np.pad(batch, [(0, rows - len(batch))] + [(0, 0)] * (batch.ndim - 1))
 
 
 class Outputs(NamedTuple):
@@ -28,14 +33,13 @@ class Outputs(NamedTuple):
     features: np.ndarray
 
 
-@keras.saving.register_keras_serializable(package="keras_sfrl")
-class TableModel(BaseModel):
-    """Takes the output of `to_matrix`, and gives calibrated logits and the features.
+class ClassifierModel(BaseModel):
+    """Takes a `Reader`'s matrix, and gives calibrated logits and the features.
 
     Args:
-        network: its encoder starts with a `TableEncoding`.
+        network: its encoder starts with the reader's `encoding`, if there is one.
         facts: all else that the classifier knows, as JSON's types.
-        has_linear: whether a linear model of the encoded cells adds to the logits.
+        has_linear: whether a linear model of that encoding adds to the logits.
     """
 
     def __init__(
@@ -67,34 +71,33 @@ class TableModel(BaseModel):
         self._facts = json.dumps(self.facts | facts)
 
     @property
-    def encoding(self) -> TableEncoding:
+    def encoding(self) -> keras.Layer:
         return self.network.encoder.layers[0]
 
-    @property
-    def schema(self) -> Sequence[Column]:
-        return self.encoding.schema
+    def call(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self.outputs_for(inputs, self.scale)
 
-    def call(self, cells: Tensor) -> tuple[Tensor, Tensor]:
-        return self.outputs_for(cells, self.scale)
-
-    def outputs_for(self, cells: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.network.networks.features(cells)
+    def outputs_for(self, inputs: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.network.networks.features(inputs)
         logits = ops.multiply(self.network.head(features), scale)
         if self.linear is not None:
-            logits += self.linear(self.encoding(cells))
+            logits += self.linear(self.encoding(inputs))
         return logits, features
 
-    def run(self, matrix: np.ndarray, output: str) -> np.ndarray:
+    def run(self, matrix: Matrix, output: str) -> np.ndarray:
         """One of the `Outputs`, for any number of rows."""
-        results = []
-        for start in range(0, max(1, len(matrix)), LARGEST_BATCH):
-            batch = matrix[start : start + LARGEST_BATCH]
-            # Few sizes, because each is compiled anew.
-            size = next(s for s in (16, 256, LARGEST_BATCH) if s >= len(batch))
-            padded = np.pad(batch, [(0, size - len(batch)), (0, 0)])
-            outputs = Outputs(*self.predict_on_batch(padded))
+        results, sizes = [], batch_sizes(matrix)
+        for start in range(0, max(1, len(matrix)), sizes[-1]):
+            batch = matrix[start : start + sizes[-1]]
+            size = next(size for size in sizes if size >= len(batch))
+            outputs = Outputs(*self.predict_on_batch(padded(batch, size)))
             results.append(getattr(outputs, output)[: len(batch)])
         return np.concatenate(results)
+
+    def for_serving(self) -> keras.Model:
+        inputs = self.network.inference_parts().inputs
+        outputs = self.outputs_for(inputs, float(self.scale.numpy()))
+        return inference_network(inputs, *outputs)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -130,13 +133,3 @@ def load_model(path: str | os.PathLike, custom_objects: Any = None) -> keras.Mod
     if Path(path).suffix != ".keras" or not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is not a .keras model, or it is damaged.")
     return keras.saving.load_model(path, custom_objects, compile=False)
-
-
-def load_table_model(path: str | os.PathLike) -> TableModel:
-    model = load_model(path)
-    if not isinstance(model, TableModel):
-        raise ValueError(
-            f"{path} holds a {type(model).__name__}, which knows no columns: "
-            "open it with `keras.saving.load_model`."
-        )
-    return model

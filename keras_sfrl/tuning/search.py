@@ -1,4 +1,4 @@
-"""`tune`: a search for the table classifier's settings."""
+"""`tune`: a search for a classifier's settings."""
 
 import contextlib
 import gc
@@ -19,11 +19,12 @@ from sklearn.base import clone
 
 from keras_sfrl import __version__, checks
 from keras_sfrl.backends import backend
+from keras_sfrl.classifier.decisions import is_clearly_lower
+from keras_sfrl.classifier.estimator import Classifier, TrainingSet
 from keras_sfrl.files import new_file
+from keras_sfrl.fingerprints import fingerprints
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.tables.classifier import TableClassifier
-from keras_sfrl.tables.decisions import is_clearly_lower
-from keras_sfrl.tables.training_table import TrainingTable
 from keras_sfrl.tuning import recovery, space
 from keras_sfrl.tuning.objective import calibrated_losses
 
@@ -36,22 +37,22 @@ _SEARCHED = {
 
 def tune(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
-    classifier: TableClassifier | None = None,
+    classifier: Classifier | None = None,
     trials: int = 20,
     fixed: tuple[str, ...] = (),
     directory: str | os.PathLike | None = None,
-) -> TableClassifier | None:
+) -> Classifier | None:
     """Searches by KerasTuner's Bayesian optimization, for the best classifier.
 
     The first trial is `classifier` as it is. All are judged on the labeled rows that it
     holds back, and another is kept only if it is better by two standard errors.
 
     Args:
-        X, y: as in `TableClassifier.fit`.
-        classifier: gives the columns to ignore, and all settings that are not searched.
-            A `random_state` of None counts as 0.
+        X, y: as in the classifier's `fit`.
+        classifier: gives the kind of input, and all settings that are not searched.
+            By default a `TableClassifier`. A `random_state` of None counts as 0.
         trials: how many to train.
         fixed: those of `top_k`, `temperature`, `learning_rate`, `head_learning_rate`,
             `head_steps` and `corruption` that stay as `classifier` has them.
@@ -68,11 +69,11 @@ def tune(
         checks.one_of("fixed", name, tuple(_SEARCHED))
     if classifier.random_state is None:  # Or each process would hold back other rows.
         classifier = clone(classifier).set_params(random_state=0)
-    table = classifier.read(X, y)
+    training = classifier.read(X, y)
 
     with tempfile.TemporaryDirectory() as scratch, backend.many_models():
         with contextlib.redirect_stdout(io.StringIO()):  # "Reloading Tuner from …"
-            search = _Search(classifier, table, trials, fixed, directory or scratch)
+            search = _Search(classifier, training, trials, fixed, directory or scratch)
         search.search(verbose=0)
         return None if search.is_worker else search.best_classifier()
 
@@ -80,27 +81,29 @@ def tune(
 class _Search(keras_tuner.Tuner):
     def __init__(
         self,
-        classifier: TableClassifier,
-        table: TrainingTable,
+        classifier: Classifier,
+        training: TrainingSet,
         trials: int,
         fixed: tuple[str, ...],
         directory: str | os.PathLike,
     ) -> None:
-        self._classifier, self._table = classifier, table
-        self._searched = [name for name in _SEARCHED if name not in fixed]
+        self._classifier, self._training = classifier, training
+        self._searched = {
+            own: name for own, name in _SEARCHED.items() if own not in fixed
+        }
         # The two trials that may be chosen, so that neither is trained again.
-        self._first: dict[str, TableClassifier] = {}
-        self._best: dict[str, TableClassifier] = {}
+        self._first: dict[str, Classifier] = {}
+        self._best: dict[str, Classifier] = {}
         self._best_score = np.inf
         hp = keras_tuner.HyperParameters()
-        for name in self._searched:
-            space.choose(hp, _SEARCHED[name], {})
+        for name in self._searched.values():
+            space.choose(hp, name, {})
         oracle = keras_tuner.oracles.BayesianOptimizationOracle(
             keras_tuner.Objective("objective", "min"),
             max_trials=trials,
             num_initial_points=max(2, trials // 2),
             hyperparameters=hp,
-            seed=table.seed + 1,
+            seed=training.seed + 1,
             max_consecutive_failed_trials=5,
         )
         name = self._fingerprint()
@@ -113,11 +116,12 @@ class _Search(keras_tuner.Tuner):
         return not isinstance(self.oracle, keras_tuner.Oracle)
 
     def _fingerprint(self) -> str:
-        """Trials of another table, or with other settings, must not be resumed."""
+        """Trials of other examples, or with other settings, must not be resumed."""
         settings = self._classifier.get_params() | {"verbose": None}
-        facts = json.dumps(to_plain([__version__, settings, self._searched]))
+        facts = json.dumps(to_plain([__version__, settings, [*self._searched]]))
         digest = hashlib.sha256(facts.encode())
-        for array in self._table.rows:
+        inputs, *roles = self._training.rows
+        for array in fingerprints(inputs), *roles:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
@@ -125,16 +129,14 @@ class _Search(keras_tuner.Tuner):
         given = self._classifier.get_params()
         if int(trial.trial_id) == 0:
             return {name: given[name] for name in self._searched}
-        values = {
-            name: trial.hyperparameters[_SEARCHED[name]] for name in self._searched
-        }
+        values = {own: trial.hyperparameters[n] for own, n in self._searched.items()}
         if "corruption" in values:
             values["corruption"] = min(1.0, values["corruption"] * given["corruption"])
         return values
 
-    def _trained(self, trial: Trial) -> TableClassifier:
+    def _trained(self, trial: Trial) -> Classifier:
         model = clone(self._classifier).set_params(**self._settings(trial), verbose=0)
-        return model.train(self._table).set_params(verbose=self._classifier.verbose)
+        return model.train(self._training).set_params(verbose=self._classifier.verbose)
 
     def run_trial(self, trial: Trial, **options: Any) -> float:
         gc.collect()  # The last trial's graphs hold their memory in cycles.
@@ -145,7 +147,7 @@ class _Search(keras_tuner.Tuner):
             raise FailedTrialError(str(error)) from error
         except ValueError as error:
             raise FatalValueError(str(error)) from error
-        losses = calibrated_losses(model.held_logits_, self._table.rows.held[1])
+        losses = calibrated_losses(model.held_logits_, self._training.rows.held[1])
         with new_file(self._losses_file(trial), overwrite=True) as draft:
             np.save(draft, losses)
         score = float(losses.mean())
@@ -168,15 +170,13 @@ class _Search(keras_tuner.Tuner):
         losses = (np.load(self._losses_file(trial)) for trial in (best, first))
         return best if is_clearly_lower(*losses) else first
 
-    def _record_as_trained(self, trial: Trial, model: TableClassifier) -> None:
+    def _record_as_trained(self, trial: Trial, model: Classifier) -> None:
         """Or the oracle would credit the score to the values that it drew."""
         used = model.get_params()
         used |= {"top_k": model.model_.network.top_k_share, "corruption": 1.0}
-        for name in self._searched:
-            low, high, _ = space.SPACE[_SEARCHED[name]]
-            trial.hyperparameters.values[_SEARCHED[name]] = min(
-                high, max(low, used[name])
-            )
+        for own, name in self._searched.items():
+            low, high, _ = space.SPACE[name]
+            trial.hyperparameters.values[name] = min(high, max(low, used[own]))
 
     def _say(self, trial: Trial, outcome: str) -> None:
         if self._classifier.verbose:
@@ -187,7 +187,7 @@ class _Search(keras_tuner.Tuner):
             )
             print(f"Trial {number}: {outcome}, with {settings}", flush=True)
 
-    def best_classifier(self) -> TableClassifier:
+    def best_classifier(self) -> Classifier:
         trials = self.oracle.get_best_trials(len(self.oracle.trials))
         if trials[0].score is None:
             raise FloatingPointError("Every trial diverged.")

@@ -63,7 +63,7 @@ def _is_nearly(key: str, other: str) -> bool:
 class Rows(NamedTuple):
     """
     Attributes:
-        inputs: the output of `to_matrix`.
+        inputs: a `Reader`'s matrix.
         classes: each row's class index, or -1 if it has no label.
         is_held: whether the row is held back, to stop and to calibrate on.
     """

@@ -1,9 +1,11 @@
-"""What a fitted `TableClassifier` does: predict, audit, save and export."""
+"""What a fitted classifier does: predict, audit, save and export."""
 
+import abc
 import hashlib
 import os
+import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,49 +14,71 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from keras_sfrl.auditing.api import audit
-from keras_sfrl.auditing.groups import named_inputs
+from keras_sfrl._types import Matrix
+from keras_sfrl.auditing.models import audit_model
 from keras_sfrl.auditing.result import Audit
+from keras_sfrl.classifier import decisions
+from keras_sfrl.classifier.examples import Examples, Reader
+from keras_sfrl.classifier.model import ClassifierModel, load_model
+from keras_sfrl.export.servable import Servable, servable_classes
 from keras_sfrl.files import new_file
-from keras_sfrl.fingerprints import Seen, fingerprints
+from keras_sfrl.fingerprints import Seen
 from keras_sfrl.frames import columns
+from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.frames.classes import read_codes
 from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.frames.writing import to_plain
-from keras_sfrl.tables import decisions
-from keras_sfrl.tables.schema import to_matrix
-from keras_sfrl.tables.table_model import TableModel, load_table_model
-
-if TYPE_CHECKING:
-    from keras_sfrl.export.servable import Servable
 
 
-class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
+class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
     unlabeled: Any
     positive: Any
     threshold: float | None
     random_state: int | np.random.RandomState | None
+    n_features_in_: int
+    trials_: pd.DataFrame
 
-    def _adopt(self, model: TableModel, classes: np.ndarray) -> Self:
+    # What a kind of input adds
+
+    model_class: ClassVar[type[ClassifierModel]]
+
+    @abc.abstractmethod
+    def examples(self, X: Any) -> Examples:
+        """`X`, in whichever form the user gave it. It reads no more than it must."""
+
+    @abc.abstractmethod
+    def _reader(self) -> Reader:
+        """That of `model_`."""
+
+    def _known_examples(self, X: Any) -> Examples:
+        check_is_fitted(self)
+        return self.examples(X)
+
+    def _require_width(self, width: int) -> None:
+        if width != self.n_features_in_:
+            raise ValueError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def _adopt(self, model: ClassifierModel, classes: np.ndarray) -> Self:
         facts = model.facts
         self.model_, self.classes_, self.label_ = model, classes, facts["label"]
-        self.columns_ = pd.DataFrame(facts["columns"]).set_index("column")
         self.history_ = pd.DataFrame(facts["history"])
-        self.feature_names_in_ = self.columns_.index.to_numpy(object)
-        self.n_features_in_ = len(self.feature_names_in_)
         return self
 
     # Prediction
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's class. Columns are found by name, and others are passed over."""
+        """Each example's class."""
         return self.decide(self.predict_proba(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities, with a column for each of `classes_`."""
-        return self._probabilities(self._matrix(X))
+        return self.probabilities_of(self._matrix(X))
 
-    def _probabilities(self, matrix: np.ndarray) -> np.ndarray:
+    def probabilities_of(self, matrix: Matrix) -> np.ndarray:
+        """`predict_proba`, for examples that a `Reader` has read."""
         return special.softmax(self.model_.run(matrix, "logits").astype(float), axis=1)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
@@ -74,15 +98,14 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on those rows that have a label."""
-        frame, labels = self._table_and_labels(X, y)
-        true = self._class_codes(labels)
-        known = true >= 0
-        if not known.any():
+        examples = self._known_examples(X)
+        true = self._class_codes(examples.labels(y))
+        if len(known := np.flatnonzero(true >= 0)) == 0:
             raise ValueError(
                 "No row has a label to score. As `cv`, use `LabeledFolds`."
             )
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
-        hits = self.predict(frame[known]) == self.classes_[true[known]]
+        hits = self.predict(examples.take(known)) == self.classes_[true[known]]
         return float(np.average(hits, weights=weights))
 
     @property
@@ -97,27 +120,9 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _class_codes(self, labels: pd.Series) -> np.ndarray:
         return read_codes(labels, self.classes_, self.unlabeled)
 
-    def _frame(self, X: Any) -> pd.DataFrame:
-        """An array has no names, so its columns stand as they did in training."""
-        check_is_fitted(self)
-        frame = columns.as_frame(X, "X")
-        if not isinstance(X, np.ndarray | list):
-            return frame
-        if frame.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {frame.shape[1]} features, but {type(self).__name__} is "
-                f"expecting {self.n_features_in_} features as input."
-            )
-        return frame.set_axis(self.feature_names_in_, axis=1)
-
-    def _table_and_labels(self, X: Any, y: Any) -> tuple[pd.DataFrame, pd.Series]:
-        frame = self._frame(X)
-        if isinstance(y, pd.Series | pd.DataFrame) and not isinstance(X, pd.DataFrame):
-            y = y.reset_index(drop=True)  # X has no index to disagree with.
-        return columns.table_and_labels(frame, y)
-
-    def _matrix(self, X: Any) -> np.ndarray:
-        return to_matrix(self._frame(X), self.model_.schema)
+    def _matrix(self, X: Any) -> Matrix:
+        inputs = self._known_examples(X).inputs
+        return self._reader().matrix(inputs)
 
     # Evidence
 
@@ -131,37 +136,32 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
             y: their labels, or a column's name. By default, the column that is named
                 as the training labels were, if there is one.
             groups: the names of the sensitive columns of `X`, or else their values, as
-                a DataFrame, Series, array or dict.
+                a DataFrame, Series, array, list or dict.
             unlabeled: the labels that mean that a row has none. By default, those of
                 training.
         """
-        frame = self._frame(X)
-        require_only_records(frame)
+        examples, reader = self._known_examples(X), self._reader()
+        require_only_records(examples.table)
         if y is None and self.label_ is not None:
-            y = columns.find(str(self.label_), frame.columns)
-        labels = None if y is None else self._table_and_labels(X, y)[1].array
-        if isinstance(groups, str | int | list | tuple | pd.Index):
-            groups = columns.select(frame, groups, "to make groups of")
-        elif isinstance(X, pd.DataFrame):
-            columns.require_paired(X=X, **named_inputs(groups))
-        matrix = self._matrix(frame)
-        probabilities = self._probabilities(matrix)
-        result = audit(
+            y = columns.find(str(self.label_), examples.table.columns)
+        labels = None if y is None else examples.labels(y).array
+        sensitive = examples.groups(groups)
+        matrix = reader.matrix(examples.inputs)
+        probabilities = self.probabilities_of(matrix)
+        seen = self.model_.facts.get("seen")
+        return audit_model(
             labels,
-            self.decide(probabilities),
-            sensitive_features=groups,
-            scores=probabilities,
+            probabilities,
+            self.classes_,
+            predicted=self.decide(probabilities),
+            digest=self.digest(),
+            seen=seen and Seen.from_dict(seen),
+            marks=[reader.marks(examples.inputs, matrix)],
+            sensitive_features=sensitive,
             positive=self.positive,
-            classes=self.classes_,
             unlabeled=self.unlabeled if unlabeled is None else unlabeled,
-            model_inputs=[column.name for column in self.model_.schema],
+            model_inputs=reader.columns,
         )
-        result.model = self.digest()
-        if seen := self.model_.facts.get("seen"):
-            result.trained_share = Seen.from_dict(seen).share_among(
-                fingerprints(matrix)
-            )
-        return result
 
     def digest(self) -> str:
         """Differs between any two classifiers that may decide differently."""
@@ -179,17 +179,16 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Writes one `.keras` file, with no pickle and no training row in it."""
         check_is_fitted(self)
         self._positive_among(self.classes_)
-        settings = self.get_params()
-        if isinstance(self.random_state, np.random.RandomState):
-            settings["random_state"] = None
-        # By their names as text: JSON has no tuple, which a name may be.
-        settings["ignore"] = columns.as_names(settings["ignore"])
-        self.model_.update_facts(settings=to_plain(settings))
+        self.model_.update_facts(settings=to_plain(self._saved_settings()))
         with new_file(path, overwrite, (".keras",)) as draft:
             self.model_.save(draft)
 
+    def _saved_settings(self) -> dict[str, Any]:
+        is_generator = isinstance(self.random_state, np.random.RandomState)
+        return self.get_params() | ({"random_state": None} if is_generator else {})
+
     def export(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
-        """Writes a SavedModel that takes raw columns, and checks it against `predict`.
+        """Writes a SavedModel that takes raw inputs, and checks it against `predict`.
 
         Args:
             path: a new or empty folder.
@@ -199,21 +198,43 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         export(self.servable(), path, overwrite)
 
-    def servable(self, classes: Sequence | None = None) -> "Servable":
-        from keras_sfrl.tables.serving import table_servable
-
+    def servable(self, classes: Sequence | None = None) -> Servable:
         check_is_fitted(self)
         if classes is not None:
-            raise ValueError("A table model names its own classes: leave them out.")
-        return table_servable(self)
+            raise ValueError("This model names its own classes: leave them out.")
+        reader, names = self._reader(), servable_classes(self.classes_)
+        signatures, sample = reader.signatures()
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            matrix = reader.matrix(sample)
+        probabilities = self.probabilities_of(matrix)
+        positive = self._positive_among(self.classes_)
+        expected = {
+            "probabilities": probabilities,
+            "label": names[decisions.decide(probabilities, positive, self.threshold)],
+            "embedding": self.model_.run(matrix, "features"),
+        }
+        settings = self._saved_settings()
+        del settings["verbose"]
+        return Servable(
+            self.model_.for_serving(),
+            signatures,
+            names,
+            expected,
+            settings,
+            positive,
+            self.threshold,
+            self.digest(),
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
         """Opens a file that `save` wrote, on any back end."""
-        return cls.around(load_table_model(path))
+        if not isinstance(model := load_model(path), cls.model_class):
+            raise wrong_model(path, model, cls.__name__)
+        return cls.around(model)
 
     @classmethod
-    def around(cls, model: TableModel) -> Self:
+    def around(cls, model: ClassifierModel) -> Self:
         """The classifier whose `model_` this is."""
         facts = model.facts
         classes = np.array(facts["classes"], facts["class_type"])
@@ -221,7 +242,14 @@ class TablePredictor(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        tags.input_tags.categorical = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def wrong_model(path: str | os.PathLike, model: Any, wanted: str) -> ValueError:
+    is_ours = isinstance(model, ClassifierModel)
+    opener = "keras_sfrl.load" if is_ours else "keras.saving.load_model"
+    return ValueError(
+        f"{path} holds a {type(model).__name__}, and no {wanted}: "
+        f"open it with `{opener}`."
+    )

@@ -1,4 +1,4 @@
-"""What the table classifier prints while it trains."""
+"""What a classifier prints while it trains."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,8 @@ def bar_verbosity(verbose: int) -> int:
 
 
 def print_columns(notes: Sequence[dict[str, str]]) -> None:
+    if not notes:
+        return
     width = max(len("column"), *(len(note["column"]) for note in notes))
     for note in ({"column": "column", "type": "type", "note": ""}, *notes):
         line = f"{note['column']:{width}}  {note['type']:8}  {note['note']}"

@@ -1,0 +1,324 @@
+"""`Classifier`: how every estimator trains, whatever its kind of input."""
+
+import abc
+import dataclasses
+import functools
+import inspect
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+import keras
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_random_state
+
+from keras_sfrl import checks
+from keras_sfrl._types import Matrix
+from keras_sfrl.classifier import decisions, display
+from keras_sfrl.classifier.blend import fit_blend
+from keras_sfrl.classifier.examples import Examples, Reader
+from keras_sfrl.classifier.model import ClassifierModel, batch_sizes
+from keras_sfrl.classifier.predictor import Predictor
+from keras_sfrl.classifier.rows import Rows, training_classes
+from keras_sfrl.fingerprints import Seen
+from keras_sfrl.frames.cells import DataWarning
+from keras_sfrl.frames.classes import Classes
+from keras_sfrl.frames.stray_rows import require_only_records
+from keras_sfrl.frames.writing import to_plain
+from keras_sfrl.model.fair_model import FairContrastiveModel
+
+Method = Callable[[FairContrastiveModel, Rows], dict[str, list]]
+"""Goes on from pre-training, and returns each epoch's logs."""
+
+_SHARED_SETTINGS = """\
+        classes: the labels that are classes, or "all". Needed only where a label such
+            as -1 or `NA` may as well mean that a row has none.
+        unlabeled: the labels that do mean so, beside missing ones.
+        positive: the class that `threshold` and audits speak of. By default the last
+            of two classes in sorted order, whatever their case.
+        threshold: the probability from which the positive class is predicted. None
+            predicts the likeliest class. It may be changed after `fit`.
+        units: the widths of the encoder's layers. The last is that of `transform`.
+        corruption: how far each view departs from its example, from 0 to 1. In a table
+            it is the share of a row's cells that are replaced.
+        top_k, temperature, head_steps, weighting, supervision: as in
+            `FairContrastiveModel`.
+        learning_rate, head_learning_rate: Adam's, for the encoder and the head.
+        epsilon: Adam's. A large one keeps a rare feature's weights from moving as
+            fast as a common one's.
+        blend: the share of the logits that comes from a logistic regression. That is
+            left out if the held-back rows clearly favor the network alone.
+        epochs: the most epochs. 0 trains on the labeled rows alone.
+        steps_per_epoch: the steps between looks at the held-back rows. None is one
+            pass over the examples.
+        batch_size: unlabeled rows in each step.
+        patience: training stops after this many epochs with no gain.
+        validation_fraction: the share of each class that is held back.
+        random_state: fixes every draw.
+        verbose: 0 prints nothing.
+
+    Attributes:
+        classes_: in the order of `predict_proba`'s columns.
+        held_logits_: after `fit`, the logits of the held-back rows, as unseen ones.
+        history_: a DataFrame of each epoch's logs.
+        label_: the name of the labels, if they had one.
+        model_: the Keras model. Its `network` is the `FairContrastiveModel`.
+        trials_: after `tuning.tune`, a DataFrame of the trials, best first.
+"""
+
+
+class TrainingSet(NamedTuple):
+    """Examples and their labels, read once for any number of trainings.
+
+    Attributes:
+        label: the name of the labels.
+        classes: their names, by index.
+        seed: it split the rows, and seeds the network.
+    """
+
+    label: Any
+    classes: list
+    reader: Reader
+    rows: Rows
+    seen: Seen
+    seed: int
+
+
+@dataclasses.dataclass(kw_only=True, repr=False, eq=False)
+class Classifier(Predictor):
+    """A subclass's docstring ends with its own settings, which these are added to."""
+
+    classes: Classes = None
+    unlabeled: Any = ()
+    positive: Any = None
+    threshold: float | None = None
+    units: Sequence[int] = (128, 64)
+    corruption: float = 0.3
+    top_k: int | float | Literal["auto"] = "auto"
+    temperature: float = 0.5
+    head_steps: int = 1
+    weighting: Literal["alignment", "uniform"] = "alignment"
+    supervision: float = 0.9
+    learning_rate: float = 3e-3
+    head_learning_rate: float = 1e-3
+    epsilon: float = 1e-2
+    blend: float = 0.5
+    epochs: int = 80
+    steps_per_epoch: int | None = 25
+    batch_size: int = 128
+    patience: int = 5
+    validation_fraction: float = 0.2
+    random_state: int | np.random.RandomState | None = None
+    verbose: int = 1
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        own = inspect.cleandoc(cls.__doc__ or "")
+        cls.__doc__ = f"{own}\n{textwrap.dedent(_SHARED_SETTINGS)}"
+
+    # What a kind of input adds, beside what `Predictor` asks for
+
+    @abc.abstractmethod
+    def learn_to_read(
+        self,
+        examples: Examples,
+        labels: pd.Series,
+        classes: np.ndarray,
+        withheld: Sequence[str] = (),
+    ) -> tuple[Reader, Matrix]:
+        """A reader that passes over the `withheld` columns, and its matrix of these."""
+
+    @abc.abstractmethod
+    def _new_layers(self, reader: Any, seed: int) -> tuple[keras.Layer, keras.Layer]:
+        """The encoder and the augmenter."""
+
+    def _new_model(self, reader: Any, *arguments: Any) -> ClassifierModel:
+        return self.model_class(*arguments)
+
+    # Training
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Trains from the start.
+
+        Args:
+            X: the examples, as the class describes them.
+            y: each one's label, or the name of the column that holds them. A missing
+                label marks an unlabeled example.
+        """
+        return self.train(self.read(X, y))
+
+    def read(self, X: Any, y: Any = None) -> TrainingSet:
+        """The first half of `fit`: it checks the settings and reads the examples."""
+        self.check_settings()
+        examples = self.examples(X)
+        require_only_records(examples.table)
+        labels = self.training_labels(examples, y)
+        levels = training_classes(labels, self.classes, self.unlabeled)
+        names = levels.names()
+        positive = self._positive_among(names)
+        reader, matrix = self.learn_to_read(examples, labels, levels.codes)
+        training = self.split(examples, reader, matrix, levels.codes, names)
+        if self.verbose:
+            display.print_columns(reader.notes)
+            display.print_classes(names, levels.counts, positive)
+            held = len(training.rows.held[1])
+            print(f"{held:,} are held back, to stop and calibrate on")
+        return training._replace(label=labels.name)
+
+    def training_labels(self, examples: Examples, y: Any) -> pd.Series:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None. Give the labels, or the name of their column."
+            )
+        return examples.labels(y)
+
+    def split(
+        self,
+        examples: Examples,
+        reader: Reader,
+        matrix: Matrix,
+        classes: np.ndarray,
+        names: list,
+    ) -> TrainingSet:
+        seed = int(check_random_state(self.random_state).randint(2**30))
+        rows = Rows.split(matrix, classes, self.validation_fraction, seed)
+        seen = Seen.of(reader.marks(examples.inputs, matrix))
+        return TrainingSet(None, names, reader, rows, seen, seed)
+
+    def train(self, training: TrainingSet, method: Method | None = None) -> Self:
+        """The second half of `fit`. A peer brings a `method` in place of ours."""
+        label, names, reader, rows, seen, seed = training
+        network = self._new_network(reader, len(names), seed)
+        self._fit(network, rows, epochs=0, verbose=display.bar_verbosity(self.verbose))
+        history = (method or self._train)(network, rows) if self.epochs else {}
+
+        held_inputs, held_classes = rows.held
+        logits = _network_logits(network, held_inputs)
+        scale = decisions.calibrating_scale(logits, held_classes)
+        blend = fit_blend(reader, rows, scale * logits, self.blend)
+
+        classes = pd.Index(names, tupleize_cols=False).to_numpy()
+        facts = {
+            "label": to_plain(label),
+            "classes": to_plain(names),
+            "class_type": classes.dtype.str,
+            "columns": list(reader.notes),
+            "validation_fraction": float(self.validation_fraction),
+            "history": history,
+            "seen": seen.to_dict(),
+        }
+        model = self._new_model(reader, network, facts, blend is not None)
+        model.scale.assign(scale * (1 - self.blend) if blend else scale)
+        if blend and model.linear is not None:
+            model.linear.set_weights(blend.weights)
+        self.held_logits_ = blend.held_logits if blend else scale * logits
+        return self._adopt(model, classes)
+
+    def check_settings(self) -> None:
+        for name, least in ("epochs", 0), ("patience", 1), ("batch_size", 2):
+            checks.whole_number(name, getattr(self, name), least=least)
+        for name in "learning_rate", "head_learning_rate", "epsilon":
+            checks.positive_number(name, getattr(self, name))
+        for name in "corruption", "blend", "validation_fraction":
+            checks.share(name, getattr(self, name))
+        if not 0 < self.validation_fraction <= 0.5:
+            rule = "above 0 and at most 0.5"
+            raise checks.refuse("validation_fraction", rule, self.validation_fraction)
+
+    def _new_network(
+        self, reader: Reader, num_classes: int, seed: int
+    ) -> FairContrastiveModel:
+        network = FairContrastiveModel(
+            *self._new_layers(reader, seed),
+            num_classes,
+            top_k=self.top_k,
+            temperature=self.temperature,
+            head_steps=self.head_steps,
+            weighting=self.weighting,
+            seed=seed,
+            supervision=self.supervision,
+        )
+        adam = functools.partial(keras.optimizers.Adam, epsilon=float(self.epsilon))
+        network.compile(
+            adam(float(self.learning_rate)), adam(float(self.head_learning_rate))
+        )
+        return network
+
+    def _train(self, network: FairContrastiveModel, rows: Rows) -> dict[str, list]:
+        stop = keras.callbacks.EarlyStopping(
+            patience=self.patience, restore_best_weights=True
+        )
+        return self._fit(
+            network,
+            rows,
+            epochs=self.epochs,
+            validation_data=rows.held,
+            validation_batch_size=batch_sizes(rows.inputs)[-1],
+            callbacks=[stop, display.EpochBar(self.verbose)],
+            verbose=0,
+        ).history
+
+    def _fit(
+        self, network: FairContrastiveModel, rows: Rows, **options: Any
+    ) -> keras.callbacks.History:
+        options |= {
+            "batch_size": self.batch_size,
+            "steps_per_epoch": self.steps_per_epoch,
+        }
+        return network.fit(rows.unlabeled(self.batch_size), rows.labeled, **options)
+
+    # Where the method looked
+
+    def hardest_rows(self, X: Any, y: Any) -> pd.DataFrame:
+        """The labeled rows that make up the top-k loss, hardest first.
+
+        Give what `fit` got. Wrong labels tend to lead the list.
+
+        Returns:
+            `row`, a position in `X`; its `label` and `prediction`; and its `loss`.
+        """
+        index, rows = self._training_rows(X, y)
+        inputs, classes = rows.labeled
+        logits = _network_logits(self.model_.network, inputs[:])
+        losses = decisions.row_losses(logits, classes)
+        k = self.model_.network.top_k_rows(len(classes))
+        hardest = np.argsort(-losses, kind="stable")[:k]
+        places = np.flatnonzero(rows.is_trained)[hardest]
+        table = {
+            "row": places,
+            "label": self.classes_[classes[hardest]],
+            "prediction": self.decide(self.probabilities_of(rows.inputs[places])),
+            "loss": losses[hardest],
+        }
+        return pd.DataFrame(table, index[places])
+
+    def unlabeled_weights(self, X: Any, y: Any, draws: int = 4) -> pd.Series:
+        """The weight that the next step would give each unlabeled row.
+
+        Give what `fit` got. Weights average 1, and each is the
+        mean over `draws` random batches, so sums over many rows are the steadiest.
+        """
+        index, rows = self._training_rows(X, y)
+        weights = self.model_.network.example_weights(
+            rows.inputs[rows.classes < 0],
+            rows.labeled,
+            batch_size=self.batch_size,
+            draws=draws,
+        )
+        return pd.Series(weights, index[rows.classes < 0], name="weight")
+
+    def _training_rows(self, X: Any, y: Any) -> tuple[pd.Index, Rows]:
+        examples, model = self._known_examples(X), self.model_
+        classes = self._class_codes(self.training_labels(examples, y))
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            matrix = self._reader().matrix(examples.inputs)  # `fit` has warned.
+        share, seed = model.facts["validation_fraction"], model.network.progress.seed
+        return examples.table.index, Rows.split(matrix, classes, share, seed)
+
+
+def _network_logits(network: FairContrastiveModel, inputs: np.ndarray) -> np.ndarray:
+    kernel, bias = network.head.get_weights()
+    return network.embed(inputs, batch_sizes(inputs)[-1]).astype(float) @ kernel + bias

@@ -1,0 +1,105 @@
+"""What a classifier is given, and what each kind of input must say about reading it."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from keras_sfrl._types import Matrix
+from keras_sfrl.auditing.groups import named_inputs, sensitive_columns
+from keras_sfrl.export.servable import Signature
+from keras_sfrl.frames import columns
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """
+    Attributes:
+        inputs: what the model reads. It has a length, and takes an array of positions.
+        table: a row for each example, whose columns labels and groups may name.
+        is_indexed: whether the table's index is the user's own.
+    """
+
+    inputs: Any
+    table: pd.DataFrame
+    is_indexed: bool = True
+
+    @classmethod
+    def bare(cls, inputs: Any) -> Self:
+        return cls(inputs, pd.DataFrame(index=range(len(inputs))), is_indexed=False)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, rows: np.ndarray) -> Self:
+        inputs = getattr(self.inputs, "iloc", self.inputs)[rows]
+        return dataclasses.replace(self, inputs=inputs, table=self.table.iloc[rows])
+
+    def labels(self, y: Any) -> pd.Series:
+        return self.column(y, "y", "to take labels from")
+
+    def column(self, given: Any, argument: str, purpose: str) -> pd.Series:
+        """`given` names a column, or holds a value for each example."""
+        if is_name(given):
+            return columns.column(self.table, str(given).strip(), purpose)
+        values = columns.as_series(given, argument)
+        self._require_paired(**{argument: given})
+        return values.set_axis(self.table.index)
+
+    def groups(self, given: Any) -> dict[str, pd.Series]:
+        """`given` names the sensitive columns, or holds their values."""
+        is_list = isinstance(given, list | tuple | pd.Index)
+        if is_name(given) or (is_list and not self._is_one_each(given)):
+            return columns.select(self.table, given, "to make groups of")
+        self._require_paired(**named_inputs(given))
+        found = sensitive_columns(given).items()
+        return {name: values.set_axis(self.table.index) for name, values in found}
+
+    def _is_one_each(self, given: Sequence) -> bool:
+        return len(given) == len(self) and not {*map(str, given)} <= {*self.table}
+
+    def _require_paired(self, **values: Any) -> None:
+        own = self.table if self.is_indexed else range(len(self))
+        columns.require_paired(X=own, **values)
+
+
+def is_name(given: Any) -> bool:
+    return isinstance(given, str | int | np.integer)
+
+
+class Reader(abc.ABC):
+    """Turns one kind of input into what its network takes, as it learned to.
+
+    Attributes:
+        encoding: the encoder's fixed first layer, if a linear model can use its output.
+        notes: for each column of a table, its `column`, `type` and `note`.
+        identifiers: the columns that it left out for naming someone.
+        columns: those that it reads.
+    """
+
+    encoding: keras.Layer | None = None
+    notes: Sequence[dict[str, str]] = ()
+    identifiers: Sequence[str] = ()
+    columns: Sequence[str] = ()
+
+    @abc.abstractmethod
+    def matrix(self, inputs: Any) -> Matrix:
+        """The network's input."""
+
+    @abc.abstractmethod
+    def signatures(self) -> tuple[dict[str, Signature], Any]:
+        """The ways to call an export, and the inputs that their samples stand for."""
+
+    def features(self, matrix: Matrix) -> np.ndarray:
+        """What a model that is no network gets."""
+        assert self.encoding is not None
+        return ops.convert_to_numpy(self.encoding(matrix[:]))
+
+    def marks(self, inputs: Any, matrix: Matrix) -> Matrix:
+        """Numbers by which each example is known again."""
+        return matrix
