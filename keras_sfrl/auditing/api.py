@@ -19,6 +19,7 @@ from keras_sfrl.frames.classes import (
     read_classes,
 )
 from keras_sfrl.frames.columns import as_names, as_series, require_paired
+from keras_sfrl.frames.entities import entity_codes
 
 
 def audit(
@@ -31,6 +32,7 @@ def audit(
     classes: Classes = None,
     unlabeled: Any = (),
     model_inputs: Sequence[str] = (),
+    entity: Any = None,
 ) -> Audit:
     """Measures how well a classifier serves each group, with 95% intervals.
 
@@ -52,15 +54,19 @@ def audit(
         unlabeled: the labels, such as -1, that mean that a row has none.
         model_inputs: the names of the columns that the classifier read, so that the
             audit can say if a sensitive one is among them.
+        entity: the id of the person whom each row is about, if people have several
+            rows. The intervals then allow for that, and small groups are those of few
+            people. A row with no id is a person of its own.
 
     >>> result = audit([0, 1, 1, 0], [0, 1, 0, 0], sensitive_features=list("aabb"))
     >>> result.by_group.accuracy.tolist()
     [1.0, 0.5]
     """
-    given = {"y_true": y_true, "y_pred": y_pred, "scores": scores}
+    given = {"y_true": y_true, "y_pred": y_pred, "scores": scores, "entity": entity}
     y_pred = as_series(y_pred, "y_pred")
     labels = as_series([] if y_true is None else y_true, "y_true")
     sensitive = sensitive_columns(sensitive_features)
+    person = None if entity is None else entity_codes(entity)
     require_paired(**given, **named_inputs(sensitive_features))
     if len(y_pred) == 0:
         raise ValueError("An audit needs at least one row.")
@@ -80,12 +86,14 @@ def audit(
 
     group, groups = intersect(sensitive)
     place = positive_index(classes, positive) if len(classes) > 1 else 0
-    counts = Counts.tally(group, true, predicted, groups, classes, place)
+    counts = Counts.tally(group, true, predicted, groups, classes, place, person)
     scored = None
     if scores is not None:
         scores, scored_classes = _read_scores(scores, counts)
         if (known := true >= 0).any():
-            scored = Scored(group[known], true[known], scores[known], scored_classes)
+            rows = group[known], true[known], scores[known]
+            whose = None if person is None else person[known]
+            scored = Scored(*rows, scored_classes, whose)
     exposed = [
         name
         for name, cells in sensitive.items()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from keras_sfrl.auditing.intervals import Estimate, gaps, rates
+from keras_sfrl.auditing.people import People, Repeats
 
 MAX_CELLS = 50_000_000
 FAIRNESS_METRICS = (
@@ -28,12 +29,14 @@ class Counts:
         groups: their names.
         classes: their names.
         positive: the index of the positive class, if there is one.
+        people: whose rows they are, if that is known.
     """
 
     table: np.ndarray
     groups: pd.Index
     classes: list
     positive: int | None
+    people: People | None
 
     @classmethod
     def tally(
@@ -44,6 +47,7 @@ class Counts:
         groups: pd.Index,
         classes: list,
         positive: int | None,
+        person: np.ndarray | None,
     ) -> Self:
         shape = len(groups), len(classes) + 1, len(classes)
         if np.prod(shape) > MAX_CELLS:
@@ -53,22 +57,33 @@ class Counts:
             )
         cells = np.ravel_multi_index((group, true, predicted), shape, mode="wrap")
         table = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
-        return cls(table, groups, classes, positive)
+        people = None if person is None else People.tally(person, cells, shape)
+        return cls(table, groups, classes, positive, people)
 
     def merged(self, into: np.ndarray, groups: pd.Index) -> Self:
         """The counts of coarser `groups`. Group i goes into `groups[into[i]]`."""
         table = np.zeros((len(groups), *self.table.shape[1:]), int)
         np.add.at(table, into, self.table)
-        return dataclasses.replace(self, table=table, groups=groups)
+        return self._regrouped(table, groups, into)
 
     def everyone(self) -> Self:
         return self.merged(np.zeros(len(self.groups), int), pd.Index(["all"]))
 
     def only(self, kept: np.ndarray) -> Self:
         """The counts of those groups."""
-        return dataclasses.replace(
-            self, table=self.table[kept], groups=self.groups[kept]
-        )
+        into = np.where(kept, np.cumsum(kept) - 1, -1)
+        return self._regrouped(self.table[kept], self.groups[kept], into)
+
+    def _regrouped(self, table: np.ndarray, groups: pd.Index, into: np.ndarray) -> Self:
+        people = self.people and self.people.regrouped(into)
+        return dataclasses.replace(self, table=table, groups=groups, people=people)
+
+    @property
+    def repeats(self) -> Repeats:
+        """Without `people`, each row counts as a person."""
+        if self.people is None:
+            return Repeats(self.size, self.actual.sum(axis=1))
+        return self.people.repeats(len(self.groups), len(self.classes), self.positive)
 
     @property
     def size(self) -> np.ndarray:
@@ -91,15 +106,16 @@ class Counts:
 
     def accuracy(self, *, together: bool = False) -> Estimate:
         hits, rows = self.correct.sum(axis=1), self.actual.sum(axis=1)
-        return rates(hits, rows, together=together)
+        return rates(hits, rows, self.repeats.accuracy, together=together)
 
     def recall(self, *, together: bool = False) -> Estimate:
-        return rates(self.correct, self.actual, together=together)
+        return rates(self.correct, self.actual, self.repeats.recall, together=together)
 
     def selection(self, *, together: bool = False) -> Estimate:
         """Of the positive class alone, if there is one."""
         classes = slice(None) if self.positive is None else [self.positive]
-        return rates(self.selected[:, classes], self.size[:, None], together=together)
+        hits, rows = self.selected[:, classes], self.size[:, None]
+        return rates(hits, rows, self.repeats.selection, together=together)
 
     def by_group(self) -> dict[str, Estimate]:
         """Each rate's interval holds on its own."""
@@ -115,7 +131,11 @@ class Counts:
             **found,
             "selection_rate": selection.at(np.s_[:, 0]),
             "true_positive_rate": recall.at(np.s_[:, self.positive]),
-            "false_positive_rate": rates(negatives[:, self.positive], negatives.sum(1)),
+            "false_positive_rate": rates(
+                negatives[:, self.positive],
+                negatives.sum(1),
+                self.repeats.false_positives,
+            ),
         }
 
     def summary(self, among: np.ndarray | None = None) -> dict[str, Estimate]:

@@ -19,7 +19,7 @@ SMALL_GROUP = 30
 def findings(audit: "Audit") -> list[str]:
     """Only large groups are compared: the extremes of small ones are mostly luck."""
     counts, names = audit.counts, np.array(audit.names, object)
-    is_large, has_rows = ~audit.is_small, counts.size >= SMALL_GROUP
+    is_large, has_rows = ~audit.is_small, counts.repeats.people >= SMALL_GROUP
     found = ["No row has a label, so only selection rates can be measured."]
     if audit.has_labels:
         overall = percent(audit.metrics["accuracy"].value)
@@ -32,7 +32,15 @@ def findings(audit: "Audit") -> list[str]:
             found += _recall(audit, names)
         if has_rows.sum() > 1:
             found.append(_selection(counts.only(has_rows), names[has_rows]))
-    return found + _small_groups(audit, names)
+    return found + _small_groups(audit, names) + _people(audit)
+
+
+def _people(audit: "Audit") -> list[str]:
+    rows, people = audit.counts.size.sum(), audit.people
+    if people is None:
+        return []
+    whom = "one person" if people == 1 else f"{people:,} people"
+    return [f"The {rows:,} rows are of {whom}, and the intervals allow for that."]
 
 
 def _accuracy(counts: Counts, names: np.ndarray) -> str:
@@ -89,14 +97,16 @@ def _small_groups(audit: "Audit", names: np.ndarray) -> list[str]:
             f"{some(names[lacks_labels].tolist())}."
         )
     if is_small.any():
-        rows = "labeled rows" if audit.has_labels else "rows"
+        unit = "people" if audit.people else "rows"
+        counted = f"labeled {unit}" if audit.has_labels else unit
         found.append(
-            f"Groups with under {SMALL_GROUP} {rows} are too small to judge, and are "
-            f"marked small: {some(names[is_small].tolist())}."
+            f"Groups with under {SMALL_GROUP} {counted} are too small to judge, and "
+            f"are marked small: {some(names[is_small].tolist())}."
         )
     accuracy = audit.counts.accuracy(together=True)
     is_worse = is_small & (accuracy.high < np.fmax.reduce(accuracy.low))
-    if (is_worse := is_worse & (audit.counts.size >= FEWEST_ROWS_TO_KEEP)).any():
+    is_worse &= audit.counts.repeats.people >= FEWEST_ROWS_TO_KEEP
+    if is_worse.any():
         found.append(
             "Even so, the model is wrong more often than chance explains for "
             f"{some(names[is_worse].tolist())}."

@@ -58,12 +58,13 @@ def why_useless(counts: Counts) -> str | None:
                 f"{percent(recall.value[label])}% of those who really are "
                 f"“{counts.classes[label]}”. Its small gaps are not fairness."
             )
-    occurs = rows > 0
-    if occurs.sum() < 2 or rows.sum() < _FEWEST_ROWS_TO_JUDGE:
+    occurs, repeats = rows > 0, everyone.repeats
+    if occurs.sum() < 2 or repeats.labeled[0] < _FEWEST_ROWS_TO_JUDGE:
         return None
     # A guess finds each class as often as it names it.
     guesses = (everyone.table[0, :-1].sum(axis=0) / rows.sum())[occurs]
-    noise = np.sqrt(np.sum(guesses * (1 - guesses) / rows[occurs])) / occurs.sum()
+    worth = (everyone.actual / repeats.recall)[0, occurs]
+    noise = np.sqrt(np.sum(guesses * (1 - guesses) / worth)) / occurs.sum()
     found, chance = recall.value[occurs].mean(), guesses.mean()
     if found - chance >= max(_SMALLEST_LIFT, _STANDARD_ERRORS * noise):
         return None

@@ -36,17 +36,25 @@ class Estimate(NamedTuple):
         return {name: None if np.isnan(part) else float(part) for name, part in parts}
 
 
-def rates(hits: np.ndarray, rows: np.ndarray, *, together: bool = False) -> Estimate:
+def rates(
+    hits: np.ndarray,
+    rows: np.ndarray,
+    effects: np.ndarray | float = 1,
+    *,
+    together: bool = False,
+) -> Estimate:
     """`hits / rows`, with Clopper-Pearson intervals, which hold for any few rows.
 
+    Where people repeat, an interval is that of `effects` times fewer rows.
     With `together`, Bonferroni's correction makes all the intervals hold at once.
     """
     hits, rows = np.broadcast_arrays(hits, rows)
     tail = ALPHA / 2 / (max(1, int(np.count_nonzero(rows))) if together else 1)
-    misses = rows - hits
+    value = hits / np.maximum(rows, 1)
+    hits, misses = hits / effects, (rows - hits) / effects
     low = np.where(hits > 0, special.betaincinv(hits, misses + 1, tail), 0)
     high = np.where(misses > 0, special.betaincinv(hits + 1, misses, 1 - tail), 1)
-    parts = hits / np.maximum(rows, 1), low, high
+    parts = value, low, high
     return Estimate._make(np.where(rows > 0, part, np.nan) for part in parts)
 
 

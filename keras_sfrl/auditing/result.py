@@ -63,10 +63,15 @@ class Audit(Report):
         return bool(self.counts.actual.any())
 
     @property
+    def people(self) -> int | None:
+        """How many people the rows are of, if `entity` was given."""
+        return None if self.counts.people is None else self.counts.people.rows.shape[0]
+
+    @property
     def is_small(self) -> np.ndarray:
-        counts = self.counts
-        rows = counts.actual.sum(axis=1) if self.has_labels else counts.size
-        return rows < findings.SMALL_GROUP
+        repeats = self.counts.repeats
+        people = repeats.labeled if self.has_labels else repeats.people
+        return people < findings.SMALL_GROUP
 
     @property
     def worst_served(self) -> int | None:
@@ -84,12 +89,16 @@ class Audit(Report):
     @property
     def by_group(self) -> pd.DataFrame:
         """A row for each group: its size, its rates, and then their intervals."""
-        table = {
-            "size": self.counts.size,
-            "labeled": self.counts.actual.sum(axis=1),
+        return pd.DataFrame(self._sizes() | as_columns(self.rates), self.counts.groups)
+
+    def _sizes(self) -> dict[str, np.ndarray]:
+        counts = self.counts
+        return {
+            "size": counts.size,
+            **({"people": counts.repeats.people} if self.people else {}),
+            "labeled": counts.actual.sum(axis=1),
             "small": self.is_small,
         }
-        return pd.DataFrame(table | as_columns(self.rates), self.counts.groups)
 
     @functools.cached_property
     def by_column(self) -> dict[str, "Audit"]:
@@ -126,13 +135,14 @@ class Audit(Report):
         counts, positive = self.counts, self.counts.positive
         classes = to_plain(counts.classes)
         groups = counts.groups.to_frame().astype(object).to_dict("records")
-        size, labeled, small = counts.size, counts.actual.sum(axis=1), self.is_small
+        sizes = self._sizes()
         return {
             "warnings": self.warnings,
             "findings": self.findings,
             "model": self.model,
             "trained_share": self.trained_share,
-            "rows": int(size.sum()),
+            "rows": int(counts.size.sum()),
+            **({"people": self.people} if self.people else {}),
             "classes": classes,
             "positive": None if positive is None else classes[positive],
             **_plain(self.metrics),
@@ -140,9 +150,7 @@ class Audit(Report):
             "by_group": [
                 {
                     "group": to_plain(group),
-                    "size": int(size[row]),
-                    "labeled": int(labeled[row]),
-                    "small": bool(small[row]),
+                    **{name: each[row].item() for name, each in sizes.items()},
                     **{name: r.at(row).to_dict() for name, r in self.rates.items()},
                 }
                 for row, group in enumerate(groups)

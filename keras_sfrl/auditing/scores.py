@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from keras_sfrl.auditing.effects import DOUBT, mean_effects
 from keras_sfrl.auditing.intervals import ALPHA, Estimate, rates
 
 CALIBRATION_BINS = 10
@@ -18,6 +19,7 @@ class Scored(NamedTuple):
     true: np.ndarray
     scores: np.ndarray
     scored: np.ndarray
+    person: np.ndarray | None
 
     @property
     def are_probabilities(self) -> bool:
@@ -26,13 +28,14 @@ class Scored(NamedTuple):
     def by_group(self, groups: int) -> dict[str, Estimate]:
         alpha = ALPHA / len(self.scored)
         each = [
-            _auc(self.group, self.true == label, scores, groups, alpha)
+            _auc(self.group, self.true == label, scores, self.person, groups, alpha)
             for label, scores in zip(self.scored, self.scores.T, strict=True)
         ]
         found = {"auc": Estimate._make(np.mean(each, axis=0))}
         if self.are_probabilities:
             rows, claimed, happened = (t.sum(axis=1) for t in self._binned(groups))
-            mean, seen = claimed / np.maximum(rows, 1), rates(happened, rows)
+            mean = claimed / np.maximum(rows, 1)
+            seen = rates(happened, rows, self._effects(self.group, groups))
             found["calibration_error"] = Estimate(
                 mean - seen.value, mean - seen.high, mean - seen.low
             )
@@ -41,7 +44,8 @@ class Scored(NamedTuple):
     def calibration(self, groups: pd.Index) -> pd.DataFrame:
         rows, claimed, happened = self._binned(len(groups))
         group, band = np.nonzero(rows)
-        rows, seen = rows[group, band], rates(happened, rows).at((group, band))
+        effects = self._effects(self._cells(), rows.size).reshape(rows.shape)
+        rows, seen = rows[group, band], rates(happened, rows, effects).at((group, band))
         curve = {
             "rows": rows,
             "mean_score": claimed[group, band] / rows,
@@ -51,23 +55,40 @@ class Scored(NamedTuple):
         }
         return pd.DataFrame(curve, groups[group])
 
-    def _binned(self, groups: int) -> list[np.ndarray]:
-        """By group and bin: the rows, their summed scores, and how many came true.
-
-        Of several classes' scores, each row's highest is judged.
-        """
+    def _claims(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's highest score, and whether it came true."""
         top = self.scores.argmax(axis=1)
-        claimed, happened = self.scores.max(axis=1), self.true == self.scored[top]
-        band = np.minimum(claimed * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-        cell = self.group * CALIBRATION_BINS + band
+        return self.scores.max(axis=1), self.true == self.scored[top]
+
+    def _cells(self) -> np.ndarray:
+        """Each row's group and bin, as one number."""
+        band = (self.scores.max(axis=1) * CALIBRATION_BINS).astype(int)
+        return self.group * CALIBRATION_BINS + np.minimum(band, CALIBRATION_BINS - 1)
+
+    def _binned(self, groups: int) -> list[np.ndarray]:
+        """By group and bin: the rows, their summed scores, and how many came true."""
+        cell, (claimed, happened) = self._cells(), self._claims()
         return [
             np.bincount(cell, weights, groups * CALIBRATION_BINS).reshape(groups, -1)
             for weights in (None, claimed, happened)
         ]
 
+    def _effects(self, cell: np.ndarray, cells: int) -> np.ndarray:
+        """A person's rows can be alike in what came true, or in the score's error."""
+        if self.person is None:
+            return np.ones(cells)
+        claimed, happened = self._claims()
+        values = happened, happened - claimed
+        return np.maximum(*(mean_effects(cell, cells, self.person, v) for v in values))
+
 
 def _auc(
-    group: np.ndarray, event: np.ndarray, scores: np.ndarray, groups: int, alpha: float
+    group: np.ndarray,
+    event: np.ndarray,
+    scores: np.ndarray,
+    person: np.ndarray | None,
+    groups: int,
+    alpha: float,
 ) -> Estimate:
     ranks = pd.Series(scores).groupby(group).rank().to_numpy()
     positives = np.bincount(group, event, groups)
@@ -75,6 +96,12 @@ def _auc(
     pairs = np.where(positives * negatives > 0, positives * negatives, np.nan)
     rank_sum = np.bincount(group, ranks * event, groups)
     auc = (rank_sum - positives * (positives + 1) / 2) / pairs
+    if person is not None:
+        placements, weights = _placements(group, event, ranks, positives, negatives)
+        # Placements spread less than hits and misses do.
+        effects = mean_effects(group, groups, person, placements, weights, DOUBT / 2)
+        positives, negatives = positives / effects, negatives / effects
+        pairs = pairs / effects**2
 
     def is_plausible(area: np.ndarray) -> np.ndarray:
         """By Hanley and McNeil's variance, with Newcombe's symmetric sample size."""
@@ -93,3 +120,26 @@ def _auc(
         return inside
 
     return Estimate(auc, bound(np.zeros(groups)), bound(np.ones(groups)))
+
+
+def _placements(
+    group: np.ndarray,
+    event: np.ndarray,
+    ranks: np.ndarray,
+    positives: np.ndarray,
+    negatives: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """DeLong's: the share of each row's pairs that are in order, and the row's weight.
+
+    Their weighted mean is the AUC.
+    """
+    # Each row's place in order of group and score, which ties share. It saves a sort.
+    sizes = positives + negatives
+    place = ((np.cumsum(sizes) - sizes)[group] + ranks).astype(int)
+    tied = np.bincount(place, event)
+    earlier = (np.cumsum(positives) - positives)[group]
+    below = (np.cumsum(tied) - tied / 2)[place] - earlier  # Positives, in its group.
+    positives, negatives = positives[group], negatives[group]
+    in_order = np.where(event, ranks - 0.5 - below, positives - below)
+    rivals = np.maximum(np.where(event, negatives, positives), 1)
+    return in_order / rivals, 1 / np.where(event, positives, negatives)

@@ -64,6 +64,8 @@ def is_shown(audit: "Audit", name: str) -> bool:
 
 def _groups(audit: "Audit") -> str:
     cells = {"Rows": [f"{size:,}" for size in audit.counts.size]}
+    if audit.people:
+        cells["People"] = [f"{people:,}" for people in audit.counts.repeats.people]
     for name, rate in audit.rates.items():
         if is_shown(audit, name):
             estimates = map(rate.at, range(len(audit.names)))
