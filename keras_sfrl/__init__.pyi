@@ -11,9 +11,13 @@ from .classifier.publishing import publish as publish
 from .comparison.api import compare as compare
 from .comparison.result import Comparison as Comparison
 from .frames.reading import read_table as read_table
+from .images.cache import clear_cache as clear_cache
+from .images.classifier import ImageClassifier as ImageClassifier
+from .images.folders import read_images as read_images
 from .loading import load as load
 from .model.fair_model import FairContrastiveModel as FairContrastiveModel
 from .model.heads import fit_head as fit_head
 from .tables.classifier import TableClassifier as TableClassifier
+from .vectors.classifier import VectorClassifier as VectorClassifier
 
 __version__: str

@@ -11,9 +11,12 @@ _SAVED_CLASSES = {
     "Classifier": "keras_sfrl.model.heads",
     "FairContrastiveModel": "keras_sfrl.model.fair_model",
     "ImageAugmenter": "keras_sfrl.augmenters",
+    "ImageModel": "keras_sfrl.images.classifier",
     "Pixels": "keras_sfrl.encoders.scaling",
     "TableAugmenter": "keras_sfrl.augmenters",
     "VectorAugmenter": "keras_sfrl.augmenters",
+    "VectorEncoding": "keras_sfrl.vectors.encoding",
+    "VectorModel": "keras_sfrl.vectors.classifier",
     "TableEncoding": "keras_sfrl.tables.encoding",
     "TableModel": "keras_sfrl.tables.classifier",
 }

@@ -69,7 +69,8 @@ class Seen:
     def of(cls, rows: np.ndarray) -> Self:
         """For rows of a table, where different people can have equal rows."""
         prints = fingerprints(rows)
-        shuffled = np.random.default_rng(0).permuted(rows[:_ROWS_TO_SHUFFLE], axis=0)
+        sample = rows[: min(_ROWS_TO_SHUFFLE, 2 * _NUMBERS_AT_ONCE // rows.shape[1])]
+        shuffled = np.random.default_rng(0).permuted(sample, axis=0)
         alike, by_chance = _repeated(prints), _repeated(fingerprints(shuffled))
         # Then equal rows were removed, and how common they are cannot be known.
         is_thinned = by_chance > 2 * alike + _SMALLEST_SHARE

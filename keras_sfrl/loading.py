@@ -9,9 +9,11 @@ from typing import Any
 from keras_sfrl.classifier.estimator import Classifier
 from keras_sfrl.classifier.model import load_model
 from keras_sfrl.classifier.predictor import wrong_model
+from keras_sfrl.images.classifier import ImageClassifier
 from keras_sfrl.tables.classifier import TableClassifier
+from keras_sfrl.vectors.classifier import VectorClassifier
 
-_KINDS = (TableClassifier,)
+_KINDS = TableClassifier, VectorClassifier, ImageClassifier
 
 
 def load(path: str | os.PathLike) -> Classifier:

@@ -29,6 +29,11 @@ def _seeded():
 
 
 @pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("KERAS_SFRL_CACHE", str(tmp_path_factory.mktemp("c") / "cache"))
+
+
+@pytest.fixture(autouse=True)
 def _short_collections():
     """Or each full collection would walk the graphs of all earlier tests."""
     gc.freeze()

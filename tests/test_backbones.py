@@ -1,7 +1,5 @@
 """Backbones that are built as KerasHub's are, and those of KerasHub itself."""
 
-import importlib.util
-
 import keras
 import pytest
 from helpers import assert_same, make_model, only_on, values
@@ -61,11 +59,8 @@ def from_the_hub():
     return backbone, converter, "stack1_block0_1_conv"
 
 
-needs_hub = pytest.mark.skipif(
-    not importlib.util.find_spec("keras_hub"), reason="needs KerasHub"
-)
 backbones = pytest.mark.parametrize(
-    "make", [stand_ins, pytest.param(from_the_hub, marks=needs_hub)]
+    "make", [stand_ins, pytest.param(from_the_hub, marks=pytest.mark.hub)]
 )
 
 

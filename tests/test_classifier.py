@@ -1,11 +1,9 @@
-"""`TableClassifier`, as a scikit-learn user meets it."""
+"""What is particular to `TableClassifier`, and the core as tables show it."""
 
-import copy
 import json
 import zipfile
 from pathlib import Path
 
-import h5py
 import keras
 import numpy as np
 import pandas as pd
@@ -15,7 +13,6 @@ from helpers import BACKEND, run_python
 from loans import TEST, TRAIN, fitted, loans, make_classifier
 from scipy import sparse, special
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -27,20 +24,6 @@ from keras_sfrl.tables.schema import to_matrix
 
 SAVED = Path(__file__).parent / "saved"
 any_backend = pytest.mark.any_backend
-
-
-@pytest.mark.core
-def test_it_learns_from_raw_columns():
-    model = fitted()
-
-    probabilities = model.predict_proba(TEST)
-
-    assert model.classes_.tolist() == ["no", "yes"]
-    assert model.positive_ == "yes"
-    assert np.mean(model.predict(TEST) == TEST.repaid) > 0.8
-    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
-    assert model.transform(TEST).shape == (300, 16)
-    assert model.predict(TEST.head(0)).shape == (0,)
 
 
 def test_the_seed_fixes_the_model_and_ignored_columns_do_not_touch_it():
@@ -160,7 +143,9 @@ def test_held_back_rows_of_each_class_are_kept_out_of_both_streams():
     rows = Rows.split(np.arange(101)[:, None], classes, share=0.2, seed=0)
 
     assert np.bincount(rows.held[1]).tolist() == [10, 2]
-    assert not np.isin(rows.held[0], [*rows.labeled[0], *rows.unlabeled(32)]).any()
+    assert not np.isin(
+        rows.held[0], [*rows.labeled[0][:], *rows.unlabeled(32)[:]]
+    ).any()
 
 
 def test_calibration_undoes_a_pull_towards_even_odds():
@@ -189,20 +174,6 @@ def test_probabilities_are_truer_risks_than_the_networks_own():
     assert -np.log(calibrated[truth]).mean() < -np.log(raw[truth]).mean() - 0.02
 
 
-@any_backend
-def test_the_positive_class_and_threshold_decide_and_are_saved(tmp_path):
-    model = copy.copy(fitted()).set_params(positive="no", threshold=0.9)
-    model.save(tmp_path / "model.keras")
-
-    loaded = sfrl.TableClassifier.load(tmp_path / "model.keras")
-
-    expected = np.where(model.predict_proba(TEST)[:, 0] >= 0.9, "no", "yes")
-    assert (expected != fitted().predict(TEST)).any()
-    np.testing.assert_array_equal(loaded.predict(TEST), expected)
-    assert loaded.audit(TEST, groups="sex").to_dict()["positive"] == "no"
-    pd.testing.assert_frame_equal(loaded.columns_, model.columns_)
-
-
 @pytest.mark.slow
 def test_a_file_opens_in_a_new_process_on_another_back_end(tmp_path):
     path = tmp_path / "model.keras"
@@ -225,23 +196,16 @@ print(sfrl.TableClassifier.load({str(path)!r}).predict_proba(TEST).tolist())
 
 
 @any_backend
-def test_a_file_holds_no_pickle_and_no_rows(tmp_path):
+def test_a_file_holds_its_columns_and_few_of_their_values(tmp_path):
     fitted().save(tmp_path / "model.keras")
 
-    with zipfile.ZipFile(tmp_path / "model.keras") as file:
-        file.extractall(tmp_path / "parts")
+    config = zipfile.Path(tmp_path / "model.keras", "config.json").read_text()
 
-    names = sorted(part.name for part in (tmp_path / "parts").iterdir())
-    assert names == ["config.json", "metadata.json", "model.weights.h5"]
-    config = (tmp_path / "parts" / "config.json").read_text()
+    loaded = sfrl.TableClassifier.load(tmp_path / "model.keras")
+    pd.testing.assert_frame_equal(loaded.columns_, fitted().columns_)
     assert "Female" not in config
     # The edges of the bins and the range are values of the column. No others are.
     assert sum(f"{income:.1f}" in config for income in TRAIN.income) < 25
-    sizes = set()
-    with h5py.File(tmp_path / "parts" / "model.weights.h5") as weights:
-        weights.visititems(lambda _, item: sizes.update(getattr(item, "shape", ())))
-    assert 32 in sizes
-    assert not sizes & {400, 360, 200, 160, 40}
 
 
 @pytest.mark.core
@@ -370,25 +334,15 @@ def test_mixed_precision_does_not_round_the_cells():
 
 @any_backend
 @pytest.mark.parametrize(
-    ("settings", "labels", "message"),
+    ("labels", "message"),
     [
-        ({}, "repayed", "no column 'repayed'.*nearest is 'repaid'"),
-        ({}, TRAIN.repaid[:9], "equally many rows"),
-        ({}, TRAIN.repaid[::-1], "different orders"),
-        ({}, [None] * 400, "at least two classes"),
-        ({}, ["yes"] * 400, "at least two classes"),
-        ({}, TRAIN.repaid.where(TRAIN.index < 6), "At least 10 rows"),
-        ({}, "income", "not measurements"),
-        ({"positive": "maybe"}, "repaid", "positive class must be one of"),
-        ({"threshold": 50}, "repaid", "threshold"),
-        ({"threshold": 0.5}, "job", "needs a positive one"),
-        ({"epochs": -1}, "repaid", "epochs"),
-        ({"validation_fraction": 1}, "repaid", "validation_fraction"),
+        ("repayed", "no column 'repayed'.*nearest is 'repaid'"),
+        (TRAIN.repaid[::-1], "different orders"),
     ],
 )
-def test_bad_input_is_an_error(settings, labels, message):
+def test_labels_that_are_not_the_tables_are_an_error(labels, message):
     with pytest.raises(ValueError, match=message):
-        make_classifier(**settings).fit(TRAIN, labels)
+        make_classifier().fit(TRAIN, labels)
 
 
 @any_backend
@@ -440,8 +394,3 @@ def test_an_audit_says_first_what_share_the_model_was_trained_on():
     assert "trained on nearly all of these rows" in audit(TRAIN).warnings[0]
     assert audit(TRAIN[:150], TEST).trained_share == pytest.approx(1 / 3, abs=0.1)
     assert audit(TEST).warnings == []
-
-
-def test_it_must_be_fitted_first():
-    with pytest.raises(NotFittedError):
-        make_classifier().predict(TEST)

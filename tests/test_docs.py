@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
+from kinds import tiny_backbone
 from loans import loans, make_classifier
 from PIL import Image
 
@@ -47,6 +48,9 @@ SMALLER = {
     r"(trials[ =])20": r"\g<1>2",
     "max_epochs=9": "max_epochs=2",
     "keras-sfrl compare": r"\g<0> --splits 2",
+    # test_photos.py has the default backbone.
+    "train photos/": r"\g<0> --backbone tiny.keras",
+    r"ImageClassifier\(\)": 'ImageClassifier(backbone="tiny.keras", epochs=1)',
     "keras-sfrl (train|compare|tune)": r"\g<0> --epochs 1",
 }
 
@@ -76,13 +80,20 @@ def write_users_files(folder, page):
     if page == "serving":
         inputs = people[["income", "owns home", "sex"]]
         make_classifier().fit(inputs, people.outcome).save(folder / "model.keras")
-    if page == "images":
+    if page == "vectors":
+        np.save(folder / "vectors.npy", np.outer(people.income, [1, 2, 3]))
+    if page in ("images", "photos", "README"):
         (folder / "photos").mkdir()
         photos = np.random.default_rng(0).integers(256, size=(90, 9, 9), dtype="uint8")
         for number, photo in enumerate(photos):
             Image.fromarray(photo).save(folder / "photos" / f"{number}.png")
         files = pd.Series(range(60)).map("{}.png".format)
-        people[:60].assign(file=files).to_csv(folder / "known.csv", index=False)
+        known = people[:60].assign(file=files, person=range(60))
+        for name in "known", "groups":
+            known.to_csv(folder / f"{name}.csv", index=False)
+        for name in "new", "test":
+            (folder / name).symlink_to("photos")
+        tiny_backbone().save(folder / "tiny.keras")
 
 
 @pytest.mark.slow

@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from keras_sfrl.datasets import image_files
 from keras_sfrl.export import image_bytes
 from keras_sfrl.frames.cells import Levels, keys_of
 from keras_sfrl.frames.notation import Notation
+from keras_sfrl.images import image_files
 from keras_sfrl.tables.schema import MISSING, Column, to_matrix
 from keras_sfrl.tables.served_cells import read_columns
 
@@ -102,7 +102,7 @@ def assert_read_alike(path, channels=3, size=(10, 8), within=0, bit_depth=16):
     ours = image_bytes.decoded(
         tf.io.read_file(str(path)), *how[:2], bit_depth % 16 or None
     )
-    pillows = tf.function(image_files.decode)(tf.constant(str(path)), *how)
+    pillows = image_files.decode(bytes(path), *how)
     np.testing.assert_allclose(np.int32(ours), np.int32(pillows), atol=within)
 
 

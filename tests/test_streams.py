@@ -147,7 +147,7 @@ def epochs_of(unlabeled, labeled, count=2, **options):
         unlabeled,
         labeled,
         Devices(),
-        **{**defaults, "labeled_batch_size": "auto", **options},
+        **{**defaults, "labeled_batch_size": "auto", "entity": None, **options},
     )
     for model.progress.epochs in range(1, count + 1):
         steps = map(unpack, data.adapter.get_numpy_iterator())

@@ -29,14 +29,14 @@ def fit_blend(
 ) -> Blend | None:
     """With a logistic regression. None if `held_logits` alone are clearly better."""
     (inputs, y), (held_inputs, held_y) = rows.labeled, rows.held
-    counts = np.bincount(y)
+    counts = np.bincount(y, minlength=held_logits.shape[1])
     if not share or reader.encoding is None or counts.min() < 2:
         return None
     numbers = len(y) * reader.encoding.width
     if numbers > _MOST_NUMBERS or numbers * len(counts) > _MOST_PRODUCTS:
         return None
     x, held_x = reader.features(inputs), reader.features(held_inputs)
-    regression = tuned_regression(x, y)
+    regression = tuned_regression(x, y, rows.trained_people)
     kernel, bias = fitted_weights(regression, x, y)
     blended = (1 - share) * held_logits + share * (held_x @ kernel + bias)
     if is_clearly_lower(*(row_losses(z, held_y) for z in (held_logits, blended))):

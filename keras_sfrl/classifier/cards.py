@@ -79,13 +79,17 @@ def _audit_figures(audit: Any, servable: Servable) -> dict[str, Any] | None:
     }
 
 
+def _people(group: dict[str, Any]) -> int:
+    return group.get("people", group["size"])
+
+
 def _without_rare_groups(audit: dict[str, Any]) -> dict[str, Any]:
-    """A card gets shared, and a group of a few rows may point to a person."""
-    kept = [row for row in audit["by_group"] if row["size"] >= FEWEST_ROWS_TO_KEEP]
+    """A card gets shared, and a group of a few people may point to one."""
+    kept = [row for row in audit["by_group"] if _people(row) >= FEWEST_ROWS_TO_KEEP]
     rare = {
         group_name(row["group"].values(), row["group"])
         for row in audit["by_group"]
-        if row["size"] < FEWEST_ROWS_TO_KEEP
+        if _people(row) < FEWEST_ROWS_TO_KEEP
     }
     findings = [
         sentence

@@ -7,7 +7,7 @@ import inspect
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -22,12 +22,14 @@ from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.model import ClassifierModel, batch_sizes
 from keras_sfrl.classifier.predictor import Predictor
 from keras_sfrl.classifier.rows import Rows, training_classes
-from keras_sfrl.fingerprints import Seen
+from keras_sfrl.fingerprints import Seen, fingerprints
 from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.frames.classes import Classes
 from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.people import People, joined
+from keras_sfrl.streams.sources import Selection
 
 Method = Callable[[FairContrastiveModel, Rows], dict[str, list]]
 """Goes on from pre-training, and returns each epoch's logs."""
@@ -73,17 +75,16 @@ class TrainingSet(NamedTuple):
     """Examples and their labels, read once for any number of trainings.
 
     Attributes:
-        label: the name of the labels.
         classes: their names, by index.
         seed: it split the rows, and seeds the network.
+        facts: what the model will know of them.
     """
 
-    label: Any
     classes: list
     reader: Reader
     rows: Rows
-    seen: Seen
     seed: int
+    facts: dict[str, Any]
 
 
 @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
@@ -120,6 +121,9 @@ class Classifier(Predictor):
 
     # What a kind of input adds, beside what `Predictor` asks for
 
+    may_hold_copies: ClassVar[bool] = True
+    """Whether equal examples are copies of one, rather than strangers who are alike."""
+
     @abc.abstractmethod
     def learn_to_read(
         self,
@@ -139,20 +143,22 @@ class Classifier(Predictor):
 
     # Training
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, entity: Any = None) -> Self:
         """Trains from the start.
 
         Args:
             X: the examples, as the class describes them.
             y: each one's label, or the name of the column that holds them. A missing
                 label marks an unlabeled example.
+            entity: the id of each one's person, or the name of that column. All of a
+                person's examples are then held back, or none.
         """
-        return self.train(self.read(X, y))
+        return self.train(self.read(X, y, entity=entity))
 
-    def read(self, X: Any, y: Any = None) -> TrainingSet:
+    def read(self, X: Any, y: Any = None, *, entity: Any = None) -> TrainingSet:
         """The first half of `fit`: it checks the settings and reads the examples."""
         self.check_settings()
-        examples = self.examples(X)
+        examples = self.examples(X).of_people(entity)
         require_only_records(examples.table)
         labels = self.training_labels(examples, y)
         levels = training_classes(labels, self.classes, self.unlabeled)
@@ -165,7 +171,10 @@ class Classifier(Predictor):
             display.print_classes(names, levels.counts, positive)
             held = len(training.rows.held[1])
             print(f"{held:,} are held back, to stop and calibrate on")
-        return training._replace(label=labels.name)
+        facts = {"label": to_plain(labels.name)}
+        if examples.entity is not None:
+            facts["entity"] = {"column": to_plain(examples.entity.name)}
+        return training._replace(facts=training.facts | facts)
 
     def training_labels(self, examples: Examples, y: Any) -> pd.Series:
         if y is None:
@@ -184,15 +193,23 @@ class Classifier(Predictor):
         names: list,
     ) -> TrainingSet:
         seed = int(check_random_state(self.random_state).randint(2**30))
-        rows = Rows.split(matrix, classes, self.validation_fraction, seed)
-        seen = Seen.of(reader.marks(examples.inputs, matrix))
-        return TrainingSet(None, names, reader, rows, seen, seed)
+        marks = reader.marks(examples.inputs, matrix)
+        people = self.people_among(examples, marks)
+        rows = Rows.split(matrix, classes, self.validation_fraction, seed, people)
+        facts = {"label": None, "seen": Seen.of(marks).to_dict()}
+        return TrainingSet(names, reader, rows, seed, facts)
+
+    def people_among(self, examples: Examples, marks: Matrix) -> People:
+        """Copies of one example count as one person's, unless most have some."""
+        prints = fingerprints(marks) if self.may_hold_copies else np.empty(0)
+        are_copies = 2 * len(np.unique(prints)) > len(examples)
+        return joined(examples.people, prints if are_copies else None)
 
     def train(self, training: TrainingSet, method: Method | None = None) -> Self:
         """The second half of `fit`. A peer brings a `method` in place of ours."""
-        label, names, reader, rows, seen, seed = training
+        names, reader, rows, seed, facts = training
         network = self._new_network(reader, len(names), seed)
-        self._fit(network, rows, epochs=0, verbose=display.bar_verbosity(self.verbose))
+        self._pretrain(network, training)
         history = (method or self._train)(network, rows) if self.epochs else {}
 
         held_inputs, held_classes = rows.held
@@ -201,14 +218,12 @@ class Classifier(Predictor):
         blend = fit_blend(reader, rows, scale * logits, self.blend)
 
         classes = pd.Index(names, tupleize_cols=False).to_numpy()
-        facts = {
-            "label": to_plain(label),
+        facts = facts | {
             "classes": to_plain(names),
             "class_type": classes.dtype.str,
             "columns": list(reader.notes),
             "validation_fraction": float(self.validation_fraction),
             "history": history,
-            "seen": seen.to_dict(),
         }
         model = self._new_model(reader, network, facts, blend is not None)
         model.scale.assign(scale * (1 - self.blend) if blend else scale)
@@ -243,9 +258,19 @@ class Classifier(Predictor):
         )
         adam = functools.partial(keras.optimizers.Adam, epsilon=float(self.epsilon))
         network.compile(
-            adam(float(self.learning_rate)), adam(float(self.head_learning_rate))
+            adam(self._encoder_rate()), adam(float(self.head_learning_rate))
         )
         return network
+
+    def _encoder_rate(self) -> float:
+        return float(self.learning_rate)
+
+    def _pretrain(
+        self, network: FairContrastiveModel, training: TrainingSet, **options: Any
+    ) -> None:
+        rows, verbose = training.rows, display.bar_verbosity(self.verbose)
+        options |= {"epochs": 0, "verbose": verbose, "entity": rows.trained_people}
+        self._fit(network, rows, **options)
 
     def _train(self, network: FairContrastiveModel, rows: Rows) -> dict[str, list]:
         stop = keras.callbacks.EarlyStopping(
@@ -272,7 +297,9 @@ class Classifier(Predictor):
 
     # Where the method looked
 
-    def hardest_rows(self, X: Any, y: Any) -> pd.DataFrame:
+    def hardest_rows(
+        self, X: Any, y: Any = None, *, entity: Any = None
+    ) -> pd.DataFrame:
         """The labeled rows that make up the top-k loss, hardest first.
 
         Give what `fit` got. Wrong labels tend to lead the list.
@@ -280,7 +307,7 @@ class Classifier(Predictor):
         Returns:
             `row`, a position in `X`; its `label` and `prediction`; and its `loss`.
         """
-        index, rows = self._training_rows(X, y)
+        index, rows = self._training_rows(X, y, entity)
         inputs, classes = rows.labeled
         logits = _network_logits(self.model_.network, inputs[:])
         losses = decisions.row_losses(logits, classes)
@@ -290,33 +317,43 @@ class Classifier(Predictor):
         table = {
             "row": places,
             "label": self.classes_[classes[hardest]],
-            "prediction": self.decide(self.probabilities_of(rows.inputs[places])),
+            "prediction": self.decide(
+                self.probabilities_of(Selection(rows.inputs, places))
+            ),
             "loss": losses[hardest],
         }
         return pd.DataFrame(table, index[places])
 
-    def unlabeled_weights(self, X: Any, y: Any, draws: int = 4) -> pd.Series:
+    def unlabeled_weights(
+        self, X: Any, y: Any = None, draws: int = 4, *, entity: Any = None
+    ) -> pd.Series:
         """The weight that the next step would give each unlabeled row.
 
         Give what `fit` got. Weights average 1, and each is the
         mean over `draws` random batches, so sums over many rows are the steadiest.
         """
-        index, rows = self._training_rows(X, y)
+        index, rows = self._training_rows(X, y, entity)
         weights = self.model_.network.example_weights(
-            rows.inputs[rows.classes < 0],
+            Selection(rows.inputs, np.flatnonzero(rows.classes < 0)),
             rows.labeled,
             batch_size=self.batch_size,
             draws=draws,
         )
         return pd.Series(weights, index[rows.classes < 0], name="weight")
 
-    def _training_rows(self, X: Any, y: Any) -> tuple[pd.Index, Rows]:
-        examples, model = self._known_examples(X), self.model_
+    def _training_rows(
+        self, X: Any, y: Any, entity: Any = None
+    ) -> tuple[pd.Index, Rows]:
+        examples = self._with_people(self._known_examples(X), entity)
+        reader, model = self._reader(), self.model_
+        if examples.entity is None and "entity" in model.facts:
+            raise ValueError("`fit` got `entity`: give it here too.")
         classes = self._class_codes(self.training_labels(examples, y))
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            matrix = self._reader().matrix(examples.inputs)  # `fit` has warned.
+            matrix = reader.matrix(examples.inputs)  # `fit` has warned.
+        people = self.people_among(examples, reader.marks(examples.inputs, matrix))
         share, seed = model.facts["validation_fraction"], model.network.progress.seed
-        return examples.table.index, Rows.split(matrix, classes, share, seed)
+        return examples.table.index, Rows.split(matrix, classes, share, seed, people)
 
 
 def _network_logits(network: FairContrastiveModel, inputs: np.ndarray) -> np.ndarray:

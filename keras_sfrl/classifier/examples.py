@@ -12,8 +12,11 @@ from keras import ops
 
 from keras_sfrl._types import Matrix
 from keras_sfrl.auditing.groups import named_inputs, sensitive_columns
+from keras_sfrl.classifier.model import batch_sizes
 from keras_sfrl.export.servable import Signature
 from keras_sfrl.frames import columns
+from keras_sfrl.frames.entities import entity_codes
+from keras_sfrl.people import People
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +26,13 @@ class Examples:
         inputs: what the model reads. It has a length, and takes an array of positions.
         table: a row for each example, whose columns labels and groups may name.
         is_indexed: whether the table's index is the user's own.
+        entity: the id of each one's person, if it was given.
     """
 
     inputs: Any
     table: pd.DataFrame
     is_indexed: bool = True
+    entity: pd.Series | None = None
 
     @classmethod
     def bare(cls, inputs: Any) -> Self:
@@ -38,7 +43,21 @@ class Examples:
 
     def take(self, rows: np.ndarray) -> Self:
         inputs = getattr(self.inputs, "iloc", self.inputs)[rows]
-        return dataclasses.replace(self, inputs=inputs, table=self.table.iloc[rows])
+        entity = None if self.entity is None else self.entity.iloc[rows]
+        return type(self)(inputs, self.table.iloc[rows], self.is_indexed, entity)
+
+    def of_people(self, entity: Any) -> Self:
+        if entity is None:
+            return self
+        ids = self.column(entity, "entity", "to tell people apart by")
+        return dataclasses.replace(self, entity=ids)
+
+    @property
+    def people(self) -> People:
+        return None if self.entity is None else entity_codes(self.entity)
+
+    def find(self, name: Any) -> str | None:
+        return None if name is None else columns.find(str(name), self.table.columns)
 
     def labels(self, y: Any) -> pd.Series:
         return self.column(y, "y", "to take labels from")
@@ -97,8 +116,13 @@ class Reader(abc.ABC):
 
     def features(self, matrix: Matrix) -> np.ndarray:
         """What a model that is no network gets."""
+        size = batch_sizes(matrix)[-1]
+        starts = range(0, len(matrix), size)
+        return np.concatenate([self._features(matrix[s : s + size]) for s in starts])
+
+    def _features(self, batch: np.ndarray) -> np.ndarray:
         assert self.encoding is not None
-        return ops.convert_to_numpy(self.encoding(matrix[:]))
+        return ops.convert_to_numpy(self.encoding(batch))
 
     def marks(self, inputs: Any, matrix: Matrix) -> Matrix:
         """Numbers by which each example is known again."""

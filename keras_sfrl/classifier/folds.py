@@ -1,13 +1,16 @@
-"""Cross-validation for tables in which most labels are missing."""
+"""Cross-validation for examples of which most labels are missing."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
+from sklearn.utils import check_random_state
 
 from keras_sfrl.frames.classes import Classes, read_classes
-from keras_sfrl.frames.columns import as_series
+from keras_sfrl.frames.columns import as_frame, as_series, column, require_paired
+from keras_sfrl.frames.entities import entity_codes
+from keras_sfrl.people import People, representatives, with_their_others
 
 
 class LabeledFolds(BaseCrossValidator):
@@ -16,7 +19,9 @@ class LabeledFolds(BaseCrossValidator):
     Pass it as `cv`, because scikit-learn's own folds and scorers refuse missing labels.
 
     Args:
-        classes, unlabeled: as given to `TableClassifier`.
+        classes, unlabeled: as given to the classifier.
+        entity: the id of each row's person, or the name of that column. A person's rows
+            fall in one fold. scikit-learn's `groups` does the same.
     """
 
     def __init__(
@@ -26,9 +31,10 @@ class LabeledFolds(BaseCrossValidator):
         random_state: int | None = 0,
         classes: Classes = None,
         unlabeled: Any = (),
+        entity: Any = None,
     ) -> None:
         self.n_splits, self.random_state = n_splits, random_state
-        self.classes, self.unlabeled = classes, unlabeled
+        self.classes, self.unlabeled, self.entity = classes, unlabeled, entity
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
@@ -38,9 +44,24 @@ class LabeledFolds(BaseCrossValidator):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         labels = as_series(y, "y")
         classes = read_classes(labels, "The labels", self.classes, self.unlabeled).codes
-        labeled = np.flatnonzero(classes >= 0)
-        folds = StratifiedKFold(
-            self.n_splits, shuffle=True, random_state=self.random_state
-        )
-        for _, test in folds.split(labeled, classes[labeled]):
-            yield np.delete(np.arange(len(classes)), labeled[test]), labeled[test]
+        ids = groups if self.entity is None else self.entity
+        if isinstance(ids, str):
+            ids = column(as_frame(X, "X"), ids.strip(), "to tell people apart by")
+        require_paired(y=y, entity=ids)
+        people = None if ids is None else entity_codes(ids)
+        rng = check_random_state(self.random_state)
+        return stratified_folds(classes, people, self.n_splits, rng)
+
+
+def stratified_folds(
+    classes: np.ndarray,
+    people: People,
+    count: int,
+    rng: np.random.RandomState | None = None,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The rows to train on and the labeled rows to test on, fold by fold."""
+    rows = representatives(people, classes)
+    folds = StratifiedKFold(count, shuffle=rng is not None, random_state=rng)
+    for _, tested in folds.split(rows, classes[rows]):
+        is_apart = with_their_others(rows[tested], people, len(classes))
+        yield np.flatnonzero(~is_apart), np.flatnonzero(is_apart & (classes >= 0))

@@ -96,7 +96,10 @@ class ClassifierModel(BaseModel):
 
     def for_serving(self) -> keras.Model:
         inputs = self.network.inference_parts().inputs
-        outputs = self.outputs_for(inputs, float(self.scale.numpy()))
+        return self._serving(inputs, inputs)
+
+    def _serving(self, inputs: Tensor, matrix: Tensor) -> keras.Model:
+        outputs = self.outputs_for(matrix, float(self.scale.numpy()))
         return inference_network(inputs, *outputs)
 
     def get_config(self) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from keras_sfrl.classifier.model import ClassifierModel, load_model
 from keras_sfrl.export.servable import Servable, servable_classes
 from keras_sfrl.files import new_file
 from keras_sfrl.fingerprints import Seen
-from keras_sfrl.frames import columns
 from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.frames.classes import read_codes
 from keras_sfrl.frames.stray_rows import require_only_records
@@ -127,7 +126,13 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
     # Evidence
 
     def audit(
-        self, X: Any, y: Any = None, *, groups: Any, unlabeled: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any,
+        unlabeled: Any = None,
+        entity: Any = None,
     ) -> Audit:
         """Audits the model on rows that it was not trained on.
 
@@ -139,18 +144,20 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
                 a DataFrame, Series, array, list or dict.
             unlabeled: the labels that mean that a row has none. By default, those of
                 training.
+            entity: the id of each row's person, or a column's name, for intervals that
+                allow for repeated people. By default, the column that training took
+                them from, if there is one.
         """
-        examples, reader = self._known_examples(X), self._reader()
+        examples = self._with_people(self._known_examples(X), entity)
+        reader = self._reader()
         require_only_records(examples.table)
-        if y is None and self.label_ is not None:
-            y = columns.find(str(self.label_), examples.table.columns)
-        labels = None if y is None else examples.labels(y).array
+        labels = self._usual_labels(examples) if y is None else examples.labels(y)
         sensitive = examples.groups(groups)
         matrix = reader.matrix(examples.inputs)
         probabilities = self.probabilities_of(matrix)
         seen = self.model_.facts.get("seen")
         return audit_model(
-            labels,
+            None if labels is None else labels.array,
             probabilities,
             self.classes_,
             predicted=self.decide(probabilities),
@@ -161,7 +168,16 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
             positive=self.positive,
             unlabeled=self.unlabeled if unlabeled is None else unlabeled,
             model_inputs=reader.columns,
+            entity=examples.entity,
         )
+
+    def _usual_labels(self, examples: Examples) -> pd.Series | None:
+        name = examples.find(self.label_)
+        return None if name is None else examples.labels(name)
+
+    def _with_people(self, examples: Examples, entity: Any) -> Examples:
+        usual = self.model_.facts.get("entity", {}).get("column")
+        return examples.of_people(examples.find(usual) if entity is None else entity)
 
     def digest(self) -> str:
         """Differs between any two classifiers that may decide differently."""

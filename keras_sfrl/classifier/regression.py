@@ -1,31 +1,52 @@
 """The logistic regression that networks are blended with, and compared against."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.metrics import log_loss
+from sklearn.model_selection import cross_val_score
+
+from keras_sfrl.classifier.folds import stratified_folds
+from keras_sfrl.people import People, representatives
 
 FOLDS = 5
 _STRENGTHS = np.logspace(-3, 2, 11)
 _MOST_NUMBERS_FOR_ALL_FOLDS = 2_000_000
 
 
-def tuned_regression(x: np.ndarray, y: np.ndarray) -> LogisticRegression:
+def tuning_folds(y: np.ndarray, people: People) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each trains on every class. There are none if a class has only one row."""
+    most = np.bincount(y[representatives(people, y)]).max()
+    count = min(FOLDS, np.bincount(y).min(), most)
+    with warnings.catch_warnings(action="ignore"):  # Of a class that few people have.
+        folds = list(stratified_folds(y, people, count)) if count > 1 else []
+    return [fold for fold in folds if len(np.unique(y[fold[0]])) > y.max()]
+
+
+def tuned_regression(
+    x: np.ndarray, y: np.ndarray, people: People
+) -> LogisticRegression:
     """Unfitted. Its C is raised for as long as the cross-validated log loss falls."""
-    folds = list(StratifiedKFold(min(FOLDS, np.bincount(y).min())).split(x, y))
+    folds = tuning_folds(y, people)
     if x.size > _MOST_NUMBERS_FOR_ALL_FOLDS:
         folds = folds[:1]
     best, best_score = LogisticRegression(), -np.inf
-    for strength in _STRENGTHS:
+    for strength in _STRENGTHS if folds else ():
         regression = LogisticRegression(C=strength, max_iter=1000)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            scores = cross_val_score(regression, x, y, scoring="neg_log_loss", cv=folds)
+            scores = cross_val_score(regression, x, y, scoring=log_likelihood, cv=folds)
         if scores.mean() <= best_score:
             break
         best, best_score = regression, scores.mean()
     return best
+
+
+def log_likelihood(estimator: Any, x: np.ndarray, y: np.ndarray) -> float:
+    """Unlike scikit-learn's scorer, it takes rows that lack some class."""
+    return -log_loss(y, estimator.predict_proba(x), labels=estimator.classes_)
 
 
 def fitted_weights(

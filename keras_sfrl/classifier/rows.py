@@ -7,9 +7,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from keras_sfrl._types import Matrix
 from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP, Levels, warn
 from keras_sfrl.frames.classes import Classes, read_classes, undecided_label
 from keras_sfrl.frames.stray_rows import TOTAL
+from keras_sfrl.people import People, among, representatives, with_their_others
+from keras_sfrl.streams.sources import Selection
 
 FEWEST_LABELED_ROWS = 10
 _SMALLEST_SHARE = 0.02
@@ -21,7 +24,8 @@ def training_classes(labels: pd.Series, classes: Classes, unlabeled: Any) -> Lev
     names, rows = levels.names(), levels.counts.sum()
     if len(names) < 2:
         raise ValueError(
-            f"The labels must name at least two classes. Received: only {names}"
+            f"The labels must name at least two classes, and not one class or "
+            f"none. Received: {names}"
         )
     if rows < FEWEST_LABELED_ROWS:
         raise ValueError(
@@ -29,8 +33,9 @@ def training_classes(labels: pd.Series, classes: Classes, unlabeled: Any) -> Lev
         )
     if 2 * len(names) > rows:
         raise ValueError(
-            "The labels must be classes, not measurements or identifiers. "
-            f"Received: {len(names):,} values in {rows:,} rows, such as {names[:3]}"
+            "The labels must be classes, not measurements, continuous scores or "
+            f"identifiers. Received: {len(names):,} values in {rows:,} rows, such as "
+            f"{names[:3]}"
         )
     if classes is None:
         _question_rare_labels(levels)
@@ -65,43 +70,64 @@ class Rows(NamedTuple):
     Attributes:
         inputs: a `Reader`'s matrix.
         classes: each row's class index, or -1 if it has no label.
-        is_held: whether the row is held back, to stop and to calibrate on.
+        is_held: whether the row is held back, to stop and to calibrate on. The rest of
+            a held person's rows are too, with or without a label.
     """
 
-    inputs: np.ndarray
+    inputs: Matrix
     classes: np.ndarray
     is_held: np.ndarray
+    people: People = None
 
     @classmethod
     def split(
-        cls, inputs: np.ndarray, classes: np.ndarray, share: float, seed: int
+        cls,
+        inputs: Matrix,
+        classes: np.ndarray,
+        share: float,
+        seed: int,
+        people: People = None,
     ) -> Self:
         """Holds back that share of each class, but never the whole of one."""
-        order = np.random.default_rng(seed).permutation(np.flatnonzero(classes >= 0))
-        is_held = np.zeros(len(classes), bool)
-        for rows in pd.Series(order).groupby(classes[order]).indices.values():
-            count = min(max(1, round(share * len(rows))), len(rows) - 1)
-            is_held[order[rows[:count]]] = True
-        return cls(inputs, classes, is_held)
+        order = np.random.default_rng(seed).permutation(
+            representatives(people, classes)
+        )
+        if len(order) < FEWEST_LABELED_ROWS:
+            raise ValueError(
+                f"At least {FEWEST_LABELED_ROWS} people must have a label. "
+                f"Received: {len(order)}"
+            )
+        held = [
+            order[rows[: min(max(1, round(share * len(rows))), len(rows) - 1)]]
+            for rows in pd.Series(order).groupby(classes[order]).indices.values()
+        ]
+        is_held = with_their_others(np.concatenate(held), people, len(classes))
+        return cls(inputs, classes, is_held, people)
 
     @property
     def is_trained(self) -> np.ndarray:
         return (self.classes >= 0) & ~self.is_held
 
     @property
-    def labeled(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.inputs[self.is_trained], self.classes[self.is_trained]
+    def trained_people(self) -> People:
+        return among(self.people, self.is_trained)
+
+    @property
+    def labeled(self) -> tuple[Matrix, np.ndarray]:
+        rows = np.flatnonzero(self.is_trained)
+        return Selection(self.inputs, rows), self.classes[rows]
 
     @property
     def held(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.inputs[self.is_held], self.classes[self.is_held]
+        rows = np.flatnonzero((self.classes >= 0) & self.is_held)
+        return self.inputs[rows], self.classes[rows]
 
-    def unlabeled(self, batch_size: int) -> np.ndarray:
+    def unlabeled(self, batch_size: int) -> Matrix:
         """Whole batches, as a shorter last one would be compiled anew.
 
-        Labeled rows count too, so that a table with every label can be trained on.
+        Labeled rows count too, so that examples with every label can be trained on.
         """
         rows = np.flatnonzero(~self.is_held)
         repeats = -len(rows) % min(batch_size, len(rows))
         evenly = np.linspace(0, len(rows), repeats, endpoint=False, dtype=int)
-        return self.inputs[np.append(rows, rows[evenly])]
+        return Selection(self.inputs, np.append(rows, rows[evenly]))

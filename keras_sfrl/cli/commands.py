@@ -6,7 +6,6 @@ import itertools
 import logging
 import os
 import shutil
-import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,22 +13,15 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 import keras_sfrl as sfrl
+from keras_sfrl.cli import inputs
+from keras_sfrl.cli.inputs import Given
 from keras_sfrl.files import require_writable
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.writing import TABLE_SUFFIXES, write_table
 
 if TYPE_CHECKING:
     from keras_sfrl.auditing.report import Report
-
-_READING = (
-    "names",
-    "header",
-    "separator",
-    "decimal",
-    "date_format",
-    "encoding",
-    "sheet",
-)
+    from keras_sfrl.classifier.estimator import Classifier
 
 
 def demo(options: Namespace) -> None:
@@ -45,15 +37,21 @@ def demo(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     _check_outputs(options, out=(".keras",), explain=TABLE_SUFFIXES)
-    table = _read_for_training(options)
-    classifier = _new_classifier(options).fit(table, options.label)
-    classifier.save(options.out, overwrite=options.overwrite)
+    given = inputs.read_for_training(options)
+    classifier, label = _new_classifier(given, options), options.label
+    examples = classifier.examples(given.for_classifier()).of_people(options.entity)
+    classifier.fit(examples, label).save(options.out, overwrite=options.overwrite)
     print(f"Wrote {options.out}")
     if options.explain:
-        explanation = pd.DataFrame({"row": _row_numbers(options, len(table))}).assign(
-            label=columns.column(table, options.label.strip(), ""),
-            hard_loss=classifier.hardest_rows(table, options.label).loss,
-            weight=classifier.unlabeled_weights(table, options.label),
+        names = inputs.names_of_rows(given, options, len(examples))
+        explanation = (
+            pd.DataFrame(names)
+            .set_axis(examples.table.index)
+            .assign(
+                label=classifier.training_labels(examples, label),
+                hard_loss=classifier.hardest_rows(examples, label).loss,
+                weight=classifier.unlabeled_weights(examples, label),
+            )
         )
         write_table(explanation, options.explain, options.overwrite)
         print(f"Wrote {options.explain}")
@@ -61,41 +59,51 @@ def train(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     _check_outputs(options, out=TABLE_SUFFIXES)
-    table = _read(options.table, options, keep_blank_rows=True)
-    identifiers = columns.select(table, options.id, "to copy")
-    classifier = _saved_classifier(options)
-    probabilities = classifier.predict_proba(table)
+    given = inputs.read(options, keep_blank_rows=True)
+    given.require_columns(options.id, "to copy")
+    identifiers = columns.select(given.table, options.id, "")
+    if given.kind == inputs.PHOTOS:
+        identifiers |= inputs.names_of_rows(given, options, 0)
+    classifier = _saved_classifier(given, options)
+    probabilities = classifier.predict_proba(given.for_classifier())
     output = {"prediction": classifier.decide(probabilities)}
     for label, values in zip(classifier.classes_, probabilities.T, strict=True):
         output[f"probability_{label}"] = values
     if clash := identifiers.keys() & output.keys():
         raise ValueError(f"--id cannot be {clash.pop()!r}, which is an output column.")
     write_table(pd.DataFrame(identifiers | output), options.out, options.overwrite)
-    print(f"Wrote {len(table):,} predictions to {options.out}")
+    print(f"Wrote {len(probabilities):,} predictions to {options.out}")
 
 
 def audit(options: Namespace) -> None:
     _check_outputs(options, json=(), html=())
-    table = _read(options.table, options)
-    columns.require_columns(options.groups, table.columns, "to make groups of")
-    classifier = _saved_classifier(options)
+    given = inputs.read(options)
+    given.require_columns(options.groups, "to make groups of")
+    given.require_columns(options.entity, "to tell people apart by")
+    classifier = _saved_classifier(given, options)
     result = classifier.audit(
-        table, options.label, groups=options.groups, unlabeled=options.unlabeled or None
+        given.for_classifier(),
+        options.label,
+        groups=options.groups,
+        unlabeled=options.unlabeled or None,
+        entity=options.entity,
     )
     _report(result, options)
     if not result.has_labels:
-        print(f"If the labels are not in {classifier.label_!r}, give --label.")
+        usual = repr(classifier.label_) if classifier.label_ else "subfolders"
+        print(f"If the labels are not in {usual}, give --label.")
 
 
 def compare(options: Namespace) -> None:
     _check_outputs(options, json=(), html=())
-    table = _read(options.table, options)
-    audit_table = options.audit_table and _read(options.audit_table, options)
-    classifier = _new_classifier(options)
+    given = inputs.read_for_training(options)
+    audit_table = options.audit_table and inputs.read_audit_table(given, options)
+    classifier = _new_classifier(given, options)
     result = sfrl.compare(
-        table,
+        given.for_classifier(),
         options.label,
         groups=options.groups,
+        entity=options.entity,
         audit_table=audit_table,
         classifier=classifier,
         splits=options.splits,
@@ -109,11 +117,13 @@ def compare(options: Namespace) -> None:
 
 def tune(options: Namespace) -> None:
     _check_outputs(options, out=(".keras",))
-    table, untuned = _read_for_training(options), _new_classifier(options)
+    given = inputs.read_for_training(options)
+    untuned = _new_classifier(given, options)
     directory = options.directory or options.out.with_suffix(".trials")
     classifier = sfrl.tuning.tune(
-        table,
+        given.for_classifier(),
         options.label,
+        entity=options.entity,
         classifier=untuned,
         trials=options.trials,
         directory=directory,
@@ -141,42 +151,14 @@ def export(options: Namespace) -> None:
     print(f"Wrote {version}, which reloads and answers as the model does")
 
 
-def _read_for_training(options: Namespace) -> pd.DataFrame:
-    """A misspelt name is refused before Keras takes its seconds to start."""
-    table = _read(options.table, options)
-    columns.require_columns(
-        [options.label.strip()], table.columns, "to take labels from"
-    )
-    columns.require_columns(options.ignore, table.columns, "to ignore")
-    return table
-
-
-def _row_numbers(options: Namespace, rows: int) -> pd.Index:
-    """Where each training row stands in the file, whose blank rows count too."""
-    with warnings.catch_warnings(action="ignore"):  # They have been shown once.
-        table = _read(options.table, options, keep_blank_rows=True)
-    return (table if len(table) == rows else table.dropna(how="all")).index + 1
-
-
-def _read(
-    path: Path, options: Namespace, keep_blank_rows: bool = False
-) -> pd.DataFrame:
-    if path.suffix == ".keras":
-        raise ValueError(f"{path} is a model, where a table is expected.")
-    settings = {name: getattr(options, name) for name in _READING}
-    verbatim = columns.as_names(
-        getattr(options, "id", getattr(options, "groups", None))
-    )
-    return sfrl.read_table(
-        path, verbatim=verbatim, keep_blank_rows=keep_blank_rows, **settings
-    )
+def clear_cache(options: Namespace) -> None:
+    sfrl.clear_cache()
+    print("No photo's vector is kept")
 
 
 def _check_outputs(options: Namespace, **suffixes: tuple[str, ...]) -> None:
-    inputs = (
-        getattr(options, name, None) for name in ("model", "table", "audit_table")
-    )
-    taken = {path.resolve() for path in inputs if path}
+    read = "model", "data", "table", "audit_table"
+    taken = {path.resolve() for name in read if (path := getattr(options, name, None))}
     for name, allowed in suffixes.items():
         if path := getattr(options, name):
             if path.resolve() in taken:
@@ -203,11 +185,10 @@ def _start_keras(options: Namespace) -> None:
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
-def _new_classifier(options: Namespace) -> "sfrl.TableClassifier":
+def _new_classifier(given: Given, options: Namespace) -> "Classifier":
     _start_keras(options)
-    return sfrl.TableClassifier(
-        ignore=options.ignore,
-        column_types=dict(options.types),
+    return getattr(sfrl, inputs.ESTIMATORS[given.kind])(
+        **inputs.settings(given, options),
         classes="all" if options.classes == ["all"] else options.classes,
         unlabeled=options.unlabeled,
         positive=options.positive,
@@ -217,9 +198,15 @@ def _new_classifier(options: Namespace) -> "sfrl.TableClassifier":
     )
 
 
-def _saved_classifier(options: Namespace) -> "sfrl.TableClassifier":
+def _saved_classifier(given: Given, options: Namespace) -> "Classifier":
     _start_keras(options)
-    classifier = sfrl.TableClassifier.load(options.model)
+    classifier = sfrl.load(options.model)
+    kinds = {name: kind for kind, name in inputs.ESTIMATORS.items()}
+    if (kind := kinds[type(classifier).__name__]) != given.kind:
+        raise ValueError(
+            f"{options.model} takes {kind}, and {given.path} is {given.kind}."
+        )
+    classifier.set_params(**inputs.settings(given, options))
     if options.threshold is not None:
         classifier.set_params(threshold=options.threshold)
     return classifier

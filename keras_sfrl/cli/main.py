@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 )
             from keras_sfrl.cli import commands
 
-            getattr(commands, options.command)(options)
+            getattr(commands, options.command.replace("-", "_"))(options)
     except KeyboardInterrupt:
         _say("error", "Interrupted.")
         return 130

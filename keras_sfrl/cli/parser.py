@@ -54,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder")
     _add_seed(demo)
 
-    train = command("train", "train a model on a table", "table")
+    train = command("train", "train a model on a table, photos or vectors", "data")
     _add_training(train)
     train.add_argument("--out", type=Path, required=True, metavar="MODEL.keras")
     train.add_argument(
@@ -64,7 +64,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="write the hardest labeled rows and each unlabeled row's weight",
     )
 
-    predict = command("predict", "predict each row of a table", "model", "table")
+    predict = command("predict", "predict each row, photo or vector", "model", "data")
     predict.add_argument(
         "--id", metavar="COLUMN", help="copy this column to the output"
     )
@@ -72,19 +72,19 @@ def make_parser() -> argparse.ArgumentParser:
         "--out", type=Path, required=True, metavar="FILE", help=".csv, .tsv or .parquet"
     )
 
-    audit = command("audit", "measure how a model serves each group", "model", "table")
+    audit = command("audit", "measure how a model serves each group", "model", "data")
     _add_report(audit)
     audit.add_argument("--label", metavar="COLUMN", help="default: as in training")
     _add_unlabeled(audit)
 
-    compare = command("compare", "test whether the method beats its peers", "table")
+    compare = command("compare", "test whether the method beats its peers", "data")
     _add_training(compare)
     _add_report(compare)
     compare.add_argument(
         "--audit-table",
         type=Path,
         metavar="TABLE",
-        help="test on this table, which has labels and groups",
+        help="test on this table, or the photos that it lists, with labels and groups",
     )
     compare.add_argument(
         "--splits", type=int, default=5, metavar="N", help="default: 5"
@@ -98,7 +98,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="add a model that gets all labels, and one that gets the groups",
     )
 
-    tune = command("tune", "search for settings, and train with the best", "table")
+    tune = command("tune", "search for settings, and train with the best", "data")
     _add_training(tune)
     tune.add_argument("--trials", type=int, default=20, metavar="N", help="default: 20")
     tune.add_argument("--out", type=Path, required=True, metavar="MODEL.keras")
@@ -130,6 +130,8 @@ def make_parser() -> argparse.ArgumentParser:
         help="run this file, which defines the model's custom layers",
     )
 
+    command("clear-cache", "delete the vectors that are kept of photos")
+
     for each in train, predict, audit, compare, tune, export:
         each.add_argument(
             "--threshold",
@@ -139,6 +141,12 @@ def make_parser() -> argparse.ArgumentParser:
         )
     for each in train, predict, audit, compare, tune:
         _add_reading(each)
+    for each in train, audit, compare, tune:
+        each.add_argument(
+            "--entity",
+            metavar="COLUMN",
+            help="the id of each row's person, if people have several rows",
+        )
     for each in demo, train, predict, audit, compare, tune:
         each.add_argument("--overwrite", action="store_true", help="replace outputs")
     for each in commands.choices.values():
@@ -150,7 +158,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 _FILES = {
     "model": "a .keras file that `train` wrote",
-    "table": "a CSV, TSV, Excel or Parquet file, or a folder of Parquet parts",
+    "data": "a table (CSV, TSV, Excel, Parquet or a folder of Parquet parts), a folder "
+    "of photos, or a .npy file of vectors",
 }
 
 
@@ -179,7 +188,9 @@ def _add_unlabeled(parser: argparse.ArgumentParser) -> None:
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--label", required=True, metavar="COLUMN", help="empty in unlabeled rows"
+        "--label",
+        metavar="COLUMN",
+        help="empty in unlabeled rows; for photos, by default their subfolders",
     )
     _add_names(parser, "--ignore", "columns that no model may read", required=False)
     parser.add_argument(
@@ -204,6 +215,15 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         "--epochs", type=int, metavar="N", help="stop after N at the latest"
     )
     _add_seed(parser)
+    add = parser.add_argument_group("training on photos").add_argument
+    add(
+        "--backbone",
+        metavar="PRESET",
+        help="a KerasHub preset, a folder of weights or a .keras file; or none, to "
+        "train from scratch; default: DINOv2-small",
+    )
+    add("--fine-tune", action="store_true", help="train the backbone too")
+    add("--image-size", type=int, metavar="N", help="default: 112; from scratch, 32")
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:
@@ -213,6 +233,16 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading photos and vectors").add_argument
+    add(
+        "--table",
+        type=Path,
+        metavar="TABLE",
+        help="their labels, groups and people. Its column `file` names each photo; "
+        "vectors have a row each, in their order",
+    )
+    add("--bit-depth", type=int, metavar="N", help="the bits in use in 16-bit photos")
+    add("--no-cache", action="store_true", help="keep no photo's vector on disk")
     add = parser.add_argument_group("reading tables").add_argument
     add("--names", type=_names, metavar="A,B", help="for a file that has no header")
     add(

@@ -11,6 +11,7 @@ from keras_sfrl import checks
 from keras_sfrl.backends import backend
 from keras_sfrl.classifier import display
 from keras_sfrl.classifier.estimator import Classifier
+from keras_sfrl.classifier.examples import is_name
 from keras_sfrl.comparison import names
 from keras_sfrl.comparison.result import Comparison
 from keras_sfrl.comparison.splits import Split, overlap
@@ -25,6 +26,7 @@ def compare(
     label: Any = None,
     *,
     groups: Any,
+    entity: Any = None,
     ignore: Sequence[str] = (),
     audit_table: Any = None,
     classifier: Classifier | None = None,
@@ -43,6 +45,8 @@ def compare(
         label: the name of their column of labels, or the labels.
         groups: the names of the sensitive columns, or their values. No model or peer
             gets them.
+        entity: the name of the column of people's ids, or the ids. Nobody is then both
+            trained on and tested.
         ignore: more columns to withhold.
         audit_table: labeled rows with the `groups` columns, to test on in place of
             rows of `table`.
@@ -61,8 +65,13 @@ def compare(
     checks.whole_number("seed", seed, least=0)
     checks.one_of("best_peer", best_peer, (None, *names.PEERS))
     classifier = TableClassifier() if classifier is None else classifier
-    examples = classifier.examples(table)
-    audited = None if audit_table is None else classifier.examples(audit_table)
+    examples, audited = classifier.examples(table).of_people(entity), None
+    if audit_table is not None:
+        if not all(given is None or is_name(given) for given in (label, entity)):
+            raise ValueError(
+                "With `audit_table`, `label` and `entity` must name columns of both."
+            )
+        audited = classifier.examples(audit_table).of_people(entity)
     # Some test rows always hold a rare category, and every model meets the same ones.
     with (
         warnings.catch_warnings(action="ignore", category=UnknownCellsWarning),

@@ -18,6 +18,8 @@ from keras_sfrl.comparison import names
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model import pretraining
 from keras_sfrl.model.fair_model import FairContrastiveModel
+from keras_sfrl.people import People, among
+from keras_sfrl.streams.sources import Selection
 
 Probabilities = Callable[[Matrix], np.ndarray]
 
@@ -28,6 +30,11 @@ class Task(NamedTuple):
     training: TrainingSet
     classifier: Classifier
 
+    @property
+    def people(self) -> People:
+        """Those of the rows whose labels are shown."""
+        return among(self.training.rows.people, self.training.rows.classes >= 0)
+
     def features(self, matrix: Matrix) -> np.ndarray:
         return self.training.reader.features(matrix)
 
@@ -36,7 +43,7 @@ class Task(NamedTuple):
         rows = self.training.rows
         classes = rows.classes if classes is None else classes
         known = np.flatnonzero(classes >= 0)
-        return self.features(rows.inputs[known]), classes[known]
+        return self.features(Selection(rows.inputs, known)), classes[known]
 
 
 def labeled_only(
@@ -75,17 +82,18 @@ def _predictor(estimator: Any, task: Task) -> Probabilities:
 
 def _logistic(task: Task) -> Probabilities:
     x, y = task.labeled()
-    return _predictor(regression.tuned_regression(x, y).fit(x, y), task)
+    return _predictor(regression.tuned_regression(x, y, task.people).fit(x, y), task)
 
 
 def _boosting(task: Task) -> Probabilities:
+    x, y = task.labeled()
     search = GridSearchCV(
         HistGradientBoostingClassifier(random_state=0),
         [{"max_depth": [3], "max_iter": [30, 60, 150]}, {"max_depth": [None]}],
-        scoring="neg_log_loss",
-        cv=regression.FOLDS,
+        scoring=regression.log_likelihood,
+        cv=regression.tuning_folds(y, task.people),
     )
-    return _predictor(search.fit(*task.labeled()), task)
+    return _predictor(search.fit(x, y), task)
 
 
 MODELS: dict[str, Callable[[Task], Probabilities]] = {

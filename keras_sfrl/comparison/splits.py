@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from keras_sfrl.people import People, representatives, with_their_others
+
 TEST_EVERY = 5
 
 
@@ -29,20 +31,26 @@ def split_rows(
     audit_has_label: np.ndarray | None,
     labeled: int | None,
     seeds: Sequence[int],
+    people: People = None,
 ) -> Iterator[Split]:
     """Tests on a fifth of the labeled rows, or on half of the audit table.
 
     Were the whole audit table used each time, the splits would not show its own noise.
+    `people` are those of the rows that may be tested on, and count in their place.
     """
     for seed in seeds:
         rng = np.random.default_rng(seed)
         order = rng.permutation(len(has_label))
+        may_test = has_label if audit_has_label is None else audit_has_label
+        firsts = representatives(people, np.where(may_test, 0, -1))
         if audit_has_label is None:
-            test = order[has_label[order]][: has_label.sum() // TEST_EVERY]
-            order = order[~np.isin(order, test)]
+            chosen = order[np.isin(order, firsts)][: len(firsts) // TEST_EVERY]
         else:
-            test = rng.permutation(np.flatnonzero(audit_has_label))
-            test = test[: len(test) // 2]
+            chosen = rng.permutation(firsts)[: len(firsts) // 2]
+        is_apart = with_their_others(chosen, people, len(may_test))
+        test = chosen if people is None else np.flatnonzero(is_apart & may_test)
+        if audit_has_label is None:
+            order = order[~is_apart[order]]
         is_labeled = has_label[order]
         if labeled is not None:
             if not 0 < labeled <= is_labeled.sum():

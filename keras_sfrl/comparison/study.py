@@ -8,20 +8,24 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from keras_sfrl._types import Matrix
 from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.flaws import constant_class, why_useless
 from keras_sfrl.auditing.groups import intersect
 from keras_sfrl.classifier import decisions, regression
 from keras_sfrl.classifier.estimator import Classifier
-from keras_sfrl.classifier.examples import Examples
+from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.rows import training_classes
 from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.splits import Split, also_audited, split_rows
-from keras_sfrl.fingerprints import row_prints
+from keras_sfrl.fingerprints import fingerprints
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import read_codes
+from keras_sfrl.frames.entities import entity_codes
 from keras_sfrl.frames.stray_rows import require_only_records
+from keras_sfrl.people import People, among, joined
+from keras_sfrl.streams.sources import Selection
 
 _FEWEST_ROWS_TO_TEST_ON = 10
 _MOST_ROWS_TO_MATCH_ON = 50_000
@@ -67,26 +71,42 @@ class Study:
         )
         self._examples, self._labels, self._true = examples, labels, levels.codes
         self._tested_true, self.shared_rows = levels.codes, 0
+        self._tested_people = self._people_of(self._tested)
         if audited is not None:
             labels = classifier.training_labels(audited, label)
             self._tested_true = read_codes(labels, self.classes, classifier.unlabeled)
-            self._set_aside(self._shared(audited))
+            self._set_aside(self._shared(audited) | self._of_audited_people(audited))
         if (count := np.sum(self._tested_true >= 0)) < _FEWEST_ROWS_TO_TEST_ON:
             raise ValueError(f"Too few rows have a label to test on: {count}.")
+
+    @functools.cached_property
+    def _reader(self) -> Reader:
+        """Of all examples, and so only to know them again by."""
+        read = self._classifier.learn_to_read
+        return read(self._examples, self._labels, self._true, self._withheld)[0]
+
+    def _marks(self, examples: Examples) -> Matrix:
+        return self._reader.marks(examples.inputs, self._reader.matrix(examples.inputs))
+
+    def _people_of(self, examples: Examples) -> People:
+        if not self._classifier.may_hold_copies:
+            return joined(examples.people)
+        return self._classifier.people_among(examples, self._marks(examples))
+
+    def _of_audited_people(self, audited: Examples) -> np.ndarray:
+        count = len(self._examples)
+        if audited.entity is None:
+            return np.zeros(count, bool)
+        people = entity_codes(pd.concat([self._examples.entity, audited.entity]))
+        return np.isin(people[:count], people[count:])
 
     def _shared(self, audited: Examples) -> np.ndarray:
         """Matches rows as the models read them, since files spell cells differently."""
         examples, has_label = self._examples, self._true >= 0
-        reader, matrix = self._classifier.learn_to_read(
-            examples, self._labels, self._true, self._withheld
-        )
-        own = row_prints([reader.marks(examples.inputs, matrix)])
-        theirs = row_prints(
-            [reader.marks(audited.inputs, reader.matrix(audited.inputs))]
-        )
+        own, theirs = (fingerprints(self._marks(each)) for each in (examples, audited))
         matches = [also_audited(own, has_label, theirs)]
         # An identifier tells apart rows whose inputs are too coarse to.
-        for name in audited.table.columns.intersection(reader.identifiers):
+        for name in audited.table.columns.intersection(self._reader.identifiers):
             cells = (
                 columns.column(each.table, name, "") for each in (examples, audited)
             )
@@ -102,7 +122,8 @@ class Study:
 
     def splits(self, seeds: Sequence[int], labeled: int | None) -> list[Split]:
         audited = self._tested_true >= 0 if self.has_audit_table else None
-        found = list(split_rows(self._true >= 0, audited, labeled, seeds))
+        people = self._tested_people
+        found = list(split_rows(self._true >= 0, audited, labeled, seeds, people))
         for split in found:
             shown = self._true[split.training[split.labeled]]
             counts = np.bincount(shown, minlength=len(self.classes))
@@ -150,7 +171,8 @@ class Study:
         test = task.training.reader.matrix(self._tested.take(split.test).inputs)
         positive, threshold = self.positive, self._classifier.threshold
         # Thresholds are matched on training rows, so that test rows tune nothing.
-        sample = task.training.rows.inputs[:_MOST_ROWS_TO_MATCH_ON]
+        inputs = task.training.rows.inputs
+        sample = Selection(inputs, np.arange(min(len(inputs), _MOST_ROWS_TO_MATCH_ON)))
         for name, train in self.models(split, ceilings).items():
             predict_proba = train(task)
             cuts = [(threshold, False)]
@@ -176,6 +198,7 @@ class Study:
             },
             positive=self.positive,
             classes=range(len(self.classes)),
+            entity=among(self._tested_people, split.test),
         )
         metrics = result.metrics_without_small or result.metrics
         return {

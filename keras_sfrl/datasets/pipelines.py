@@ -1,7 +1,7 @@
 """The three tf.data pipelines of a set of images, wherever it is stored."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -18,6 +18,7 @@ from keras_sfrl.datasets.roles import Roles
 from keras_sfrl.export.image_bytes import resized
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import class_keys
+from keras_sfrl.people import People
 from keras_sfrl.streams.origin import Origin, stand_for
 from keras_sfrl.streams.pairing import auto_labeled_rows
 from keras_sfrl.streams.shards import trimmed
@@ -37,6 +38,7 @@ class ImageData:
         audit_labels: the class index of each of them.
         audit_groups: their sensitive columns. From a folder, indexed by file.
         classes: the classes' names, by index.
+        audit_people: a number for each audit image's person, if `entity` was given.
     """
 
     unlabeled: tf.data.Dataset
@@ -45,6 +47,7 @@ class ImageData:
     audit_labels: np.ndarray = dataclasses.field(repr=False)
     audit_groups: pd.DataFrame = dataclasses.field(repr=False)
     classes: list
+    audit_people: People = dataclasses.field(default=None, repr=False)
 
     @property
     def num_classes(self) -> int:
@@ -81,6 +84,7 @@ class ImageData:
             seen=origin.seen,
             marks=(x.numpy() for x, _ in self.audit),
             sensitive_features=self.audit_groups,
+            entity=self.audit_people,
         )
 
     def _classes_for(self, trained: list) -> list:
@@ -121,28 +125,6 @@ def checked_size(image_size: ImageSize) -> tuple[int, int]:
     sides = np.broadcast_to(image_size, 2) if np.size(image_size) <= 2 else [image_size]
     height, width = (checks.whole_number("image_size", s, least=1) for s in sides)
     return height, width
-
-
-def peak(pixels: np.ndarray) -> int:
-    """The brightest value but for a few, as a sensor's hot pixels would be."""
-    return int(np.quantile(pixels, 0.999, method="lower"))
-
-
-def checked_depth(bit_depth: int | None, peaks: Iterable[int]) -> int | None:
-    """`peaks` are the 16-bit files' `peak`s. They are read only if need be."""
-    if bit_depth is not None:
-        return checks.one_of("bit_depth", bit_depth, tuple(range(8, 17)))
-    highest = 0
-    for value in peaks:
-        if (highest := max(highest, value)) >= 2**14:
-            return None
-    if highest:
-        bits = max(8, 2 * -(-highest.bit_length() // 2))
-        raise ValueError(
-            f"The 16-bit images reach only {highest:,} of 65,535, so they would be "
-            f"nearly black. Say how many bits are in use, as in `bit_depth={bits}`."
-        )
-    return None
 
 
 def as_categorical(classes: Levels) -> pd.Categorical:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from keras_sfrl import checks
 from keras_sfrl.frames.cells import Levels
+from keras_sfrl.people import People, joined, representatives, with_their_others
 
 Amount = int | float
 
@@ -27,7 +28,11 @@ def require_label_apart(label: str, groups: Sequence[str]) -> None:
 
 
 def draw_audit(
-    lots: np.ndarray, has_label: np.ndarray, groups: pd.DataFrame, amount: Amount
+    lots: np.ndarray,
+    has_label: np.ndarray,
+    groups: pd.DataFrame,
+    amount: Amount,
+    people: People = None,
 ) -> np.ndarray:
     """The examples with the lowest lots, of those that have a label and any group.
 
@@ -39,15 +44,24 @@ def draw_audit(
     if amount and not is_free.any():
         raise ValueError("No image has both a label and a group, to audit on.")
     is_free[is_free] = ~pd.Index(lots[is_free]).duplicated()
-    if _is_share("audit", amount, is_free):
-        return is_free & (lots < amount)  # So that new examples move no old one.
-    return _lowest(lots, is_free, int(amount))
+    people = joined(people, lots)
+    firsts = np.zeros(len(lots), bool)  # A person goes by the lot of their first.
+    firsts[representatives(people, np.where(is_free, 0, -1))] = True
+    if _is_share("audit", amount, firsts):
+        drawn = firsts & (lots < amount)  # So that new examples move no old one.
+    else:
+        drawn = _lowest(lots, firsts, int(amount))
+    return is_free & with_their_others(drawn, people, len(lots))
 
 
 def assign_roles(
-    lots: np.ndarray, has_label: np.ndarray, audit: np.ndarray, labeled: Amount | None
+    lots: np.ndarray,
+    has_label: np.ndarray,
+    audit: np.ndarray,
+    labeled: Amount | None,
+    people: People = None,
 ) -> Roles:
-    may_train = ~np.isin(lots, lots[audit])
+    may_train = ~with_their_others(audit, joined(people, lots), len(lots))
     is_labeled = has_label & may_train
     if labeled is not None:
         whole = has_label.sum() if _is_share("labeled", labeled, is_labeled) else 1

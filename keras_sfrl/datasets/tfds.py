@@ -19,6 +19,7 @@ from keras_sfrl.datasets.roles import Amount
 from keras_sfrl.export import image_bytes
 from keras_sfrl.frames.classes import Classes, read_classes
 from keras_sfrl.frames.columns import as_names, nearest
+from keras_sfrl.images import image_files
 
 _SHUFFLE_BUFFER = 4096  # TFDS has shuffled its files' records once already.
 
@@ -98,7 +99,7 @@ def from_tfds(
     encoded = _read(builder, splits, [image], {image: tfds.decode.SkipDecoding()})
     files = encoded.map(operator.itemgetter(image))
     is_deep = features[image].np_dtype != np.uint8
-    bit_depth = pipelines.checked_depth(bit_depth, _peaks(files) if is_deep else ())
+    bit_depth = image_files.checked_depth(bit_depth, _peaks(files) if is_deep else ())
     decode = functools.partial(
         image_bytes.decoded, size=size, channels=channels, bit_depth=bit_depth
     )
@@ -110,7 +111,7 @@ def from_tfds(
 
 def _peaks(files: tf.data.Dataset) -> Iterator[int]:
     for file in files.filter(image_bytes.is_deep_png):
-        yield pipelines.peak(tf.io.decode_png(file, 3, "uint16").numpy())
+        yield image_files.peak(tf.io.decode_png(file, 3, "uint16").numpy())
 
 
 def _leaves(features: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -45,16 +45,8 @@ def array_servable(
             image_bytes.rescaled(pixels, value_range, inputs.dtype)
         )
         notes[name] = "pixels, from {:g} for black to {:g}".format(*value_range)
-        signatures[ENCODED_SIGNATURE] = Signature(
-            {ENCODED_INPUT: np.array([*map(_as_png, pixels)], object)},
-            functools.partial(
-                _decode,
-                inputs.shape[1:],
-                value_range,
-                inputs.dtype,
-                model.origin.bit_depth,
-            ),
-            {ENCODED_INPUT: "JPEG or PNG files, of any size"},
+        signatures[ENCODED_SIGNATURE] = signature_of_files(
+            pixels, value_range, inputs.dtype, model.origin.bit_depth
         )
     # Through JSON, to shed Keras's own kinds of dict and list, which do not pickle.
     layout = json.loads(json.dumps(tree.pack_sequence_as(inputs, names)))
@@ -114,6 +106,17 @@ def _labels(model: keras.Model, classes: Sequence | None, count: int) -> np.ndar
 def _is_image(inputs: Nested) -> bool:
     shape: tuple = getattr(inputs, "shape", ())
     return len(shape) == 4 and None not in shape[1:] and shape[3] in (1, 3)
+
+
+def signature_of_files(
+    sample: np.ndarray, value_range: ValueRange, dtype: str, bit_depth: int | None
+) -> Signature:
+    """Takes image files' bytes, for a network that takes images like `sample`."""
+    return Signature(
+        {ENCODED_INPUT: np.array([*map(_as_png, sample)], object)},
+        functools.partial(_decode, sample.shape[1:], value_range, dtype, bit_depth),
+        {ENCODED_INPUT: "JPEG or PNG files, of any size"},
+    )
 
 
 def _as_png(pixels: np.ndarray) -> bytes:

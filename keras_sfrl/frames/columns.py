@@ -1,7 +1,7 @@
 """Finds columns by name, and pairs inputs row for row."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,17 @@ def as_frame(table: Any, name: str = "table") -> pd.DataFrame:
             )
         if hasattr(table, "to_pandas"):
             table = table.to_pandas()
-        elif isinstance(table, dict) or np.ndim(table) == 2:
+        elif isinstance(table, dict) or (
+            isinstance(table, list | tuple) and np.ndim(table) == 2
+        ):
             table = pd.DataFrame(table)
+        elif (array := np.asarray(table)).ndim == 2:
+            table = pd.DataFrame(array)
         else:
             raise ValueError(
                 f"`{name}` must be a DataFrame or a dense array of rows and columns. "
-                f"Received: {type(table).__name__} of shape {np.shape(table)}"
+                f"Reshape your data. Received: {type(table).__name__} of shape "
+                f"{array.shape}"
             )
     return table.set_axis([str(column).strip() for column in table.columns], axis=1)
 
@@ -102,7 +107,10 @@ def require_paired(**inputs: Any) -> None:
     Pass them as the user did: an array has no index to disagree with.
     """
     inputs = {name: values for name, values in inputs.items() if values is not None}
-    lengths = {name: len(values) for name, values in inputs.items()}
+    lengths = {
+        name: len(values if isinstance(values, Sized) else np.asarray(values))
+        for name, values in inputs.items()
+    }
     if len(set(lengths.values())) > 1:
         raise ValueError(
             f"The inputs must have equally many rows. Received lengths: {lengths}"

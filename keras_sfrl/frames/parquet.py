@@ -25,7 +25,7 @@ def read(path: Path) -> pd.DataFrame:
 
 
 def _joined(folder: Path) -> pa.Table:
-    files = sorted(map(str, _parts_in(folder)), key=_in_counting_order)
+    files = sorted(map(str, parts_in(folder)), key=_in_counting_order)
     if not files:
         raise ValueError("It is a folder with no Parquet file in it.")
     schemas = list(map(pyarrow.parquet.read_schema, files))
@@ -44,7 +44,7 @@ def _joined(folder: Path) -> pa.Table:
     ).to_table()
 
 
-def _parts_in(folder: Path) -> list[Path]:
+def parts_in(folder: Path) -> list[Path]:
     return [
         file
         for file in folder.rglob("*")

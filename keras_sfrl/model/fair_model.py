@@ -310,6 +310,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         pretrain_epochs: int | Auto = "auto",
         labeled_batch_size: int | Auto = "auto",
         classes: Sequence | None = None,
+        entity: Any = None,
         epochs: int = 1,
         batch_size: int | None = None,
         verbose: int | Auto = "auto",
@@ -342,6 +343,8 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
                 unlabeled batch, and at least 128.
             classes: their names, by index, for audits and exports. The pipelines of
                 `datasets` bring their own.
+            entity: for arrays, the id of each labeled row's person. Pre-training then
+                holds out whole people.
             batch_size: unlabeled rows in each step, for arrays. 256 by default.
             validation_split: the share of the labeled rows, from their end, to
                 validate on.
@@ -363,6 +366,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
             unlabeled,
             labeled,
             backend.devices(self),
+            entity=entity,
             batch_size=batch_size,
             labeled_batch_size=labeled_batch_size,
             steps_per_epoch=steps_per_epoch,

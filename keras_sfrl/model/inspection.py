@@ -20,7 +20,7 @@ from keras_sfrl.streams.labeled import read_labeled
 from keras_sfrl.streams.pairing import auto_labeled_rows
 
 
-class _Embedder(BaseModel):
+class Embedder(BaseModel):
     """Lends Keras's `predict`, with all its kinds of input, to an encoder."""
 
     def __init__(self, encoder: keras.Layer) -> None:
@@ -34,7 +34,7 @@ class _Embedder(BaseModel):
 
 def embed_with(encoder: keras.Layer, x: Nested) -> np.ndarray:
     pixels.require_expected_images(encoder, x, "labeled")
-    return _Embedder(encoder).predict(x, verbose=0)
+    return Embedder(encoder).predict(x, verbose=0)
 
 
 class Inspector:
@@ -45,8 +45,8 @@ class Inspector:
         self._compiled: dict[tuple, Any] = {}
 
     def embed(self, x: Any, batch_size: int | None, verbose: int | str) -> np.ndarray:
-        def make() -> _Embedder:
-            embedder = _Embedder(self._model.encoder)
+        def make() -> Embedder:
+            embedder = Embedder(self._model.encoder)
             embedder.run_eagerly = self._model.run_eagerly
             embedder.jit_compile = self._model.jit_compile
             return embedder

@@ -13,6 +13,7 @@ from keras_sfrl.backends import backend
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.method.progress import PRETRAINING, Progress
 from keras_sfrl.model.monitoring import non_finite_error, say
+from keras_sfrl.people import People
 from keras_sfrl.streams.labeled import (
     Redraw,
     classes_of,
@@ -44,7 +45,7 @@ def pretrain(
     trained = unseen = streams.labeled
     redraw = streams.redraw
     if stops_early or chooses_k:
-        trained, unseen = hold_out(trained, rng)
+        trained, unseen = hold_out(trained, rng, streams.people)
         # In a new order, the held-out rows could not be kept apart.
         redraw = redraw if streams.keeps_order else None
         redraw = redraw and functools.partial(_trained_part, redraw, model.progress)
@@ -65,14 +66,18 @@ def pretrain(
     model.progress.pretrained = True
 
 
-def hold_out(rows: Labeled, rng: np.random.Generator) -> tuple[Labeled, Labeled]:
+def hold_out(
+    rows: Labeled, rng: np.random.Generator, people: People = None
+) -> tuple[Labeled, Labeled]:
     order = rng.permutation(np.flatnonzero(rows.weights))
-    if len(order) < HOLD_OUT_EVERY:
+    count = len(order if people is None else np.unique(people[order]))
+    if count < HOLD_OUT_EVERY:
+        received = f"{count} labeled rows" if people is None else f"{count} people"
         raise ValueError(
             f'"auto" holds out one labeled row in {HOLD_OUT_EVERY}: give `top_k` and '
-            f"`pretrain_epochs` as numbers. Received: {len(order)} labeled rows"
+            f"`pretrain_epochs` as numbers. Received: {received}"
         )
-    return split_in_order(rows, order, 1 / HOLD_OUT_EVERY)
+    return split_in_order(rows, order, 1 / HOLD_OUT_EVERY, people)
 
 
 def _trained_part(redraw: Redraw, progress: Progress) -> Labeled:

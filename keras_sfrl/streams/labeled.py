@@ -9,6 +9,7 @@ from keras import tree
 
 from keras_sfrl._types import Nested
 from keras_sfrl.method.networks import Labeled
+from keras_sfrl.people import People, among, representatives, with_their_others
 from keras_sfrl.streams import sources
 
 MAX_STREAMED_ROWS = 2_000_000
@@ -127,13 +128,17 @@ def with_class_weight(labeled: Labeled, class_weight: Any, num_classes: int) -> 
 
 
 def split_in_order(
-    labeled: Labeled, order: np.ndarray, share: float
+    labeled: Labeled, order: np.ndarray, share: float, people: People = None
 ) -> tuple[Labeled, Labeled]:
     """Rows to train on and rows to measure on: that share of each class, in `order`."""
-    order = order[np.argsort(classes_of(labeled)[order], kind="stable")]
-    is_held = np.diff(np.floor(share * np.arange(len(order) + 1))) > 0
+    classes = classes_of(labeled)
+    order = order[np.argsort(classes[order], kind="stable")]
+    people = among(people, order)
+    places = representatives(people, classes[order])
+    is_next = np.diff(np.floor(share * np.arange(len(places) + 1))) > 0
+    is_held = with_their_others(places[is_next], people, len(order))
     trained, held = order[~is_held], order[is_held]
-    return sources.take_rows(labeled, trained), sources.take_rows(labeled, held)
+    return sources.select_rows(labeled, trained), sources.take_rows(labeled, held)
 
 
 def split_validation(labeled: Labeled, share: float) -> tuple[Labeled, Labeled]:
@@ -162,6 +167,7 @@ def endless_batches(
         labeled = redraw() if redraw else labeled
         rows = len(labeled.y)
         if size == rows:
+            labeled = sources.take_rows(labeled, slice(None))  # Were it a `Selection`.
             yield labeled
             continue
         order = rng.permutation(rows) if rng else np.arange(rows)

@@ -15,6 +15,7 @@ from keras_sfrl.backends.devices import Devices
 from keras_sfrl.backends.keras_internals import EpochAdapter
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.method.progress import LABELED_ORDER, UNLABELED_ORDER
+from keras_sfrl.people import joined
 from keras_sfrl.streams import pixels, shards, sources
 from keras_sfrl.streams.identity import DataIdentity
 from keras_sfrl.streams.labeled import (
@@ -55,6 +56,7 @@ class PairedStreams:
     """
     Attributes:
         labeled: the labeled rows to train on, with their class weights.
+        people: whose each of them is.
         labeled_batch_size: how many of them each step takes.
         redraw: gives them anew, if their stream is random.
         keeps_order: whether it gives them in the same order.
@@ -70,6 +72,7 @@ class PairedStreams:
         labeled: Any,
         devices: Devices,
         *,
+        entity: Any,
         batch_size: int | None,
         labeled_batch_size: int | str,
         steps_per_epoch: int | None,
@@ -121,6 +124,16 @@ class PairedStreams:
             return with_class_weight(rows, class_weight, model.num_classes)
 
         self.labeled = trained_part(rows_read.whole)
+        if entity is not None and (
+            streamed_size
+            or validation_split
+            or np.shape(entity) != (len(self.labeled.y),)
+        ):
+            raise ValueError(
+                "`entity` must hold an id for each row of the arrays in `labeled`. It "
+                "goes with `validation_data`, and not with `validation_split`."
+            )
+        self.people = joined(entity)
         self.redraw: Redraw | None = None
         if rows_read.is_random:
             self.redraw = lambda: trained_part(rows_read.draw_whole())

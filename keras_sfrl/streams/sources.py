@@ -8,9 +8,27 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_sfrl._types import Nested
+from keras_sfrl._types import Matrix, Nested
 from keras_sfrl.backends import backend
 from keras_sfrl.backends.keras_internals import get_data_adapter, is_tf_dataset
+
+
+class Selection:
+    """Some rows of an array, which are copied only as they are indexed."""
+
+    def __init__(
+        self, array: Any, rows: np.ndarray | None = None, dtype: str | None = None
+    ) -> None:
+        self._array = array
+        self._rows = np.arange(len(array)) if rows is None else rows
+        self.dtype = np.dtype(dtype or array.dtype)
+        self.shape, self.ndim = (len(self._rows), *array.shape[1:]), array.ndim
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.asarray(self._array[self._rows[rows]], self.dtype)
 
 
 def is_stream(source: Any) -> bool:
@@ -21,7 +39,9 @@ def is_stream(source: Any) -> bool:
 def as_arrays(data: Nested, name: str) -> Nested:
     """NumPy arrays of numbers with equally many rows. Large ones are not copied."""
 
-    def convert(value: Any) -> np.ndarray:
+    def convert(value: Any) -> Matrix:
+        if isinstance(value, Selection):
+            return value
         is_torch = hasattr(value, "detach")
         array = np.asarray(value.detach().cpu() if is_torch else value)
         if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
@@ -66,6 +86,13 @@ def take_rows(arrays: Nested, rows: np.ndarray | slice) -> Nested:
     return tree.map_structure(lambda array: array[rows], arrays)
 
 
+def select_rows(arrays: Nested, rows: np.ndarray) -> Nested:
+    """As `take_rows`, but a `Selection` stays one."""
+    return tree.map_structure(
+        lambda a: Selection(a, rows) if isinstance(a, Selection) else a[rows], arrays
+    )
+
+
 def in_floatx(arrays: Nested) -> Nested:
     def narrow(array: np.ndarray) -> np.ndarray:
         is_double = array.dtype == np.float64
@@ -85,7 +112,7 @@ def require_finite(arrays: Nested, name: str) -> None:
                 where = name + "".join(f"[{key!r}]" for key in path)
                 raise ValueError(
                     f"`{where}` must be finite: fill in or drop NaN and infinite "
-                    f"values. Received: {array[tuple(index)]} in row {index[0]}"
+                    f"values. Received: {array[index[0]][*index[1:]]} in row {index[0]}"
                     + (f", column {index[1]}" if array.ndim == 2 else "")
                 )
 

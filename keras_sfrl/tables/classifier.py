@@ -70,6 +70,7 @@ class TableClassifier(Classifier):
     column_types: Mapping[str, Kind] | None = None
 
     model_class = TableModel
+    may_hold_copies = False
 
     def examples(self, X: Any) -> Examples:
         if isinstance(X, Examples):
@@ -94,7 +95,9 @@ class TableClassifier(Classifier):
         withheld: Sequence[str] = (),
     ) -> tuple[Reader, np.ndarray]:
         frame, ignore = examples.inputs, [*columns.as_names(self.ignore), *withheld]
-        schema, notes = infer_schema(frame, labels, ignore, self.column_types, classes)
+        schema, notes = infer_schema(
+            frame, labels, ignore, self.column_types, classes, examples.entity
+        )
         matrix = to_matrix(frame, schema, warn_about=("number", "date"))
         return TableReader(TableEncoding(schema), notes), matrix
 

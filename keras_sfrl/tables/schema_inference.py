@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from keras_sfrl.frames import columns
-from keras_sfrl.frames.cells import Levels
+from keras_sfrl.frames.cells import Levels, same_cells
 from keras_sfrl.frames.notation import Notation, TableNotation
 from keras_sfrl.tables import screening, summaries, values
 from keras_sfrl.tables.kinds import IDENTIFIER, Cells, kind_of
@@ -21,6 +21,7 @@ def infer_schema(
     ignore: Sequence[str],
     column_types: Mapping[str, Kind] | None,
     classes: np.ndarray | None = None,
+    entity: pd.Series | None = None,
 ) -> tuple[list[Column], list[dict[str, str]]]:
     """The columns to use, and for every column its `column`, `type` and `note`.
 
@@ -52,8 +53,14 @@ def infer_schema(
         try:
             if name in ignore:
                 raise LeftOut("ignored")
+            if entity is not None and (
+                name == entity.name or same_cells(cells, entity)
+            ):
+                raise LeftOut(f"{IDENTIFIER}: the entity")
             if repeats:
                 raise LeftOut("repeats an earlier column's name")
+            if cells.dtype.kind == "c":
+                raise ValueError(f"Complex data not supported: {name!r} holds it.")
             screening.screen(frame[[name]], [] if name in column_types else withheld)
             screening.screen_for_label(cells, labels, classes)
             column, note = _describe(Cells(cells), column_types.get(name), table)

@@ -39,6 +39,7 @@ def tune(
     X: Any,
     y: Any = None,
     *,
+    entity: Any = None,
     classifier: Classifier | None = None,
     trials: int = 20,
     fixed: tuple[str, ...] = (),
@@ -50,7 +51,7 @@ def tune(
     holds back, and another is kept only if it is better by two standard errors.
 
     Args:
-        X, y: as in the classifier's `fit`.
+        X, y, entity: as in the classifier's `fit`.
         classifier: gives the kind of input, and all settings that are not searched.
             By default a `TableClassifier`. A `random_state` of None counts as 0.
         trials: how many to train.
@@ -69,7 +70,7 @@ def tune(
         checks.one_of("fixed", name, tuple(_SEARCHED))
     if classifier.random_state is None:  # Or each process would hold back other rows.
         classifier = clone(classifier).set_params(random_state=0)
-    training = classifier.read(X, y)
+    training = classifier.read(X, y, entity=entity)
 
     with tempfile.TemporaryDirectory() as scratch, backend.many_models():
         with contextlib.redirect_stdout(io.StringIO()):  # "Reloading Tuner from …"
@@ -120,8 +121,8 @@ class _Search(keras_tuner.Tuner):
         settings = self._classifier.get_params() | {"verbose": None}
         facts = json.dumps(to_plain([__version__, settings, [*self._searched]]))
         digest = hashlib.sha256(facts.encode())
-        inputs, *roles = self._training.rows
-        for array in fingerprints(inputs), *roles:
+        inputs, classes, is_held, _ = self._training.rows
+        for array in fingerprints(inputs), classes, is_held:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 

@@ -1,31 +1,23 @@
-"""Finding image files, and decoding them as a viewer would show them."""
+"""Checks image files, and decodes them as a viewer would show them."""
 
 import collections
 import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from PIL import Image, ImageFile, ImageOps
 
-from keras_sfrl._types import Tensor
-from keras_sfrl.datasets.pipelines import peak
+from keras_sfrl import checks
 from keras_sfrl.export.image_bytes import smallest_draft
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
-# HEIC is listed so that such photos are refused by name, and not passed over.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif"),
-    *(".tiff", ".avif", ".ppm", ".pgm", ".heic", ".heif"),
-)
-_THUMBNAILS = "@eaDir"  # Synology's, beside every photo.
 
 
 class File(NamedTuple):
@@ -41,35 +33,11 @@ class File(NamedTuple):
     is_deep: bool
 
 
-def names_in(folder: Path) -> list[str]:
-    if not folder.is_dir():
-        raise FileNotFoundError(f"There is no folder {folder}.")
-    names, visited, starts = [], set(), [folder]
-    for start in starts:  # Links wait their turn, so a folder goes by its own name.
-        for place, folders, files in os.walk(start):
-            real = Path(place).resolve()
-            if real in visited or real in folder.resolve().parents:
-                folders.clear()
-                continue
-            visited.add(real)
-            folders[:] = sorted(f for f in folders if f[0] != "." and f != _THUMBNAILS)
-            starts += filter(Path.is_symlink, (Path(place, name) for name in folders))
-            within = Path(place).relative_to(folder)
-            names += [
-                (within / name).as_posix()
-                for name in files
-                if name[0] != "." and name.lower().endswith(_SUFFIXES)
-            ]
-    if not names:
-        raise ValueError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}.")
-    return sorted(names)
-
-
-def checked(folder: Path, names: list[str]) -> list[File]:
+def checked(paths: Iterable[str | os.PathLike]) -> list[File]:
     """Reads headers only. Better an error now than an hour into training."""
     files = []
-    for name in names:
-        with _opened(path := os.fsencode((folder / name).absolute())) as image:
+    for given in paths:
+        with _opened(path := os.fsencode(Path(given).absolute())) as image:
             is_jpeg = image.format in ("JPEG", "MPO")
             files.append(
                 File(path, tuple(sorted(image.size)), is_jpeg, _is_deep(image))
@@ -81,6 +49,29 @@ def _is_deep(image: ImageFile.ImageFile) -> bool:
     """Pillow keeps 16 bits of gray, and only the upper 8 of a color."""
     layouts = (str(tile.args) for tile in image.tile)
     return image.mode.startswith("I") or any(re.search(";16[BL]", x) for x in layouts)
+
+
+def peak(pixels: np.ndarray) -> int:
+    """The brightest value but for a few, as a sensor's hot pixels would be."""
+    return int(np.quantile(pixels, 0.999, method="lower"))
+
+
+def checked_depth(bit_depth: int | None, peaks: Iterable[int]) -> int | None:
+    """`peaks` are the 16-bit files' `peak`s. They are read only if need be."""
+    if bit_depth is not None:
+        return checks.one_of("bit_depth", bit_depth, tuple(range(8, 17)))
+    highest = 0
+    for value in peaks:
+        if (highest := max(highest, value)) >= 2**14:
+            return None
+    if highest:
+        bits = max(8, 2 * -(-highest.bit_length() // 2))
+        raise ValueError(
+            f"The 16-bit images reach only {highest:,} of 65,535, so they would be "
+            f"nearly black. Say how many bits are in use, as in `bit_depth={bits}` "
+            "(--bit-depth)."
+        )
+    return None
 
 
 def peaks(files: list[File]) -> Iterator[int]:
@@ -122,7 +113,7 @@ def _look(path: bytes, is_quick: bool) -> bytes:
             image.draft(None, (32, 32))
         ImageOps.exif_transpose(image, in_place=True)
         is_deep = image.mode.startswith("I")
-        shown = image.convert("I") if is_deep else _as_shown(image, 16).convert("RGB")
+        shown = image.convert("I") if is_deep else as_shown(image, 16).convert("RGB")
         return hashlib.sha256(b"%d " % shown.width + shown.tobytes()).digest()
 
 
@@ -133,24 +124,26 @@ def _lot(path: bytes, seed: int) -> float:
     return int.from_bytes(digest.digest()[:6]) / 2**48
 
 
+def require_whole(file: File) -> None:
+    """Decodes it as quickly as can be, since a header does not show a cut."""
+    with _opened(file.path) as image:
+        image.draft(None, (32, 32))
+        image.load()
+
+
 def decode(
-    path: Tensor, size: tuple[int, int], channels: int, bit_depth: int
-) -> Tensor:
+    path: bytes, size: tuple[int, int], channels: int, bit_depth: int
+) -> np.ndarray:
     """With Pillow, which knows more formats than TensorFlow, and names a bad file."""
-
-    def read(path: bytes) -> np.ndarray:
-        with _opened(path) as image:
-            if bit_depth < 16 and _is_deep(image) and not image.mode.startswith("I"):
-                raise ValueError("`bit_depth` is for gray images: save it with 8 bits")
-            image.draft(None, (smallest_draft(size),) * 2)
-            shown = _as_shown(image, bit_depth).convert("RGB" if channels == 3 else "L")
-            return np.atleast_3d(np.asarray(shown))
-
-    pixels = tf.numpy_function(read, [path], "uint8", stateful=False)
-    return tf.ensure_shape(pixels, (None, None, channels))
+    with _opened(path) as image:
+        if bit_depth < 16 and _is_deep(image) and not image.mode.startswith("I"):
+            raise ValueError("`bit_depth` is for gray images: save it with 8 bits")
+        image.draft(None, (smallest_draft(size),) * 2)
+        shown = as_shown(image, bit_depth).convert("RGB" if channels == 3 else "L")
+        return np.atleast_3d(np.asarray(shown))
 
 
-def _as_shown(image: Image.Image, bit_depth: int) -> Image.Image:
+def as_shown(image: Image.Image, bit_depth: int) -> Image.Image:
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white.
         pixels = np.asarray(image) >> (bit_depth - 8)

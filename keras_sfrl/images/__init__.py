@@ -1,0 +1,1 @@
+"""Photos: folders and files, a pretrained backbone, and the cache of its vectors."""

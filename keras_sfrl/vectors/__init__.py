@@ -1,0 +1,1 @@
+"""Embeddings of anything, as a 2-D array."""
