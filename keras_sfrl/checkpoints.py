@@ -12,7 +12,6 @@ import numpy as np
 from keras_sfrl.backends import backend
 from keras_sfrl.backends.keras_internals import layers_of, start_at
 from keras_sfrl.files import new_file, require_writable
-from keras_sfrl.model.settings import plain_settings
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -66,11 +65,13 @@ class Checkpoint(keras.callbacks.Callback):
         found["optimizers"] = [type(optimizer).__name__ for optimizer in optimizers]
         found |= self._streams.options if self._streams else {}
         for number, optimizer in enumerate(optimizers, 1):
-            found |= plain_settings(optimizer, f"optimizer {number}")
+            found |= _plain_settings(optimizer.get_config(), f"optimizer {number}")
         layers = [x for x in layers_of(self.model) if not isinstance(x, keras.Model)]
         for number, layer in enumerate(layers, 1):
             found[f"layer {number}"] = type(layer).__name__
-            found |= plain_settings(layer, f"{type(layer).__name__} {number}")
+            found |= _plain_settings(
+                _config_of(layer), f"{type(layer).__name__} {number}"
+            )
         return json.loads(json.dumps(found, default=str))
 
     def _resume(self) -> None:
@@ -117,3 +118,25 @@ class Checkpoint(keras.callbacks.Callback):
             self.model.save_weights(draft)
             with h5py.File(draft, "r+") as file:
                 file.attrs["run"] = json.dumps(run)
+
+
+def _config_of(layer: keras.Layer) -> dict[str, Any]:
+    try:
+        return layer.get_config()
+    except (NotImplementedError, TypeError, ValueError):  # It need not be savable.
+        return {}
+
+
+def _plain_settings(config: dict[str, Any], owner: str) -> dict[str, Any]:
+    """Without names, seeds and code, which differ between runs of one program."""
+    found: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            if key in ("learning_rate", "inner_optimizer") or "regularizer" in key:
+                found |= _plain_settings(value.get("config", {}), f"{owner}'s {key}")
+        elif key not in ("name", "seed") and all(
+            isinstance(part, str | int | float | None)
+            for part in keras.tree.flatten(value)
+        ):
+            found[f"{owner}'s {key}"] = value
+    return found

@@ -182,10 +182,10 @@ def test_a_failure_is_one_line_and_writes_nothing(line, message, tmp_path, capsy
 
 def test_a_missing_option_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
-        run("train train.csv")
+        run("train train.csv --label repaid")
 
     (error,) = capsys.readouterr().err.splitlines()
-    assert "--label" in error
+    assert "--out" in error
 
 
 def test_help_and_audits_import_no_framework():

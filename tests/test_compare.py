@@ -27,8 +27,8 @@ def tasks(monkeypatch):
         seen.append(task)
         income = task.training.reader.columns.index("income")
         return lambda matrix: (
-            np.c_[np.full(len(matrix), cut), matrix[:, income]]
-            / (cut + matrix[:, [income]])
+            np.c_[np.full(len(matrix), cut), matrix[:][:, income]]
+            / (cut + matrix[:][:, [income]])
         )
 
     for place, name in enumerate(peers.MODELS):

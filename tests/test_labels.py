@@ -15,7 +15,7 @@ pytestmark = pytest.mark.any_backend
 def classes_of(labels, **settings):
     labels = pd.Series(np.resize(np.array(labels, object), len(TRAIN)))
     table = TRAIN.drop(columns="repaid")
-    return make_classifier(**settings).read(table, labels).classes.names()
+    return make_classifier(**settings).read(table, labels).classes
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,11 @@ from keras_sfrl.classifier.regression import tuning_folds
 from keras_sfrl.classifier.rows import Rows
 from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.splits import split_rows
+from keras_sfrl.comparison.study import Study
+from keras_sfrl.datasets import roles
 from keras_sfrl.model import pretraining
 from keras_sfrl.people import joined
+from keras_sfrl.vectors.reading import vector_examples
 
 pytestmark = pytest.mark.any_backend
 
@@ -116,6 +119,43 @@ def test_copies_of_a_vector_count_as_one_person():
 
     assert rows.is_held[:70].any()
     assert rows.is_held[:70].tolist() == rows.is_held[130:].tolist()
+
+
+def test_a_placeholder_that_many_share_does_not_join_them():
+    x, y = KINDS["vectors"].X.copy(), np.arange(400) % 2
+    x[::7] = 0
+
+    rows = vector_classifier().read(x, y, entity=np.arange(400) // 10).rows
+
+    assert rows.is_held.sum() == 80
+    with pytest.raises(ValueError, match="only one person"):
+        vector_classifier().read(x, np.arange(400) // 10, entity=np.arange(400) // 10)
+
+
+def test_every_copy_of_an_audited_vector_is_set_aside():
+    x, known = (
+        KINDS["vectors"].X,
+        pd.DataFrame({"y": [0, 1] * 200, "g": [*"aabb"] * 100}),
+    )
+    examples = vector_examples(np.vstack([x[:300], x[:3]]), known[:303])
+
+    study = Study(
+        examples, "y", "g", (), vector_examples(x[:20], known[:20]), vector_classifier()
+    )
+
+    assert study.shared_rows == 23
+
+
+def test_further_photos_move_nobody_in_or_out_of_the_audit():
+    rng, ids = np.random.default_rng(0), pd.Series(np.arange(300) % 100)
+
+    def audited(ids):
+        lots = rng.random(len(ids))
+        people = roles.lots_of_people(ids, lots, 0)
+        return {*ids[roles.draw_audit(lots, lots < 2, pd.DataFrame(), 0.2, people)]}
+
+    assert audited(ids[:200]) == audited(ids[::-1].astype(float))
+    assert 10 < len(audited(ids)) < 30
 
 
 def test_a_folders_audit_set_is_of_other_people(tmp_path):

@@ -1,11 +1,13 @@
 """`ImageClassifier`: folders, the cache, the three ways to train, and the commands."""
 
 import contextlib
+import os
 import sqlite3
 import stat
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,6 +69,40 @@ class TestReading:
         assert result.by_group.labeled.tolist() == [14, 26]
         assert result.metrics["accuracy"].value == 1
 
+    def test_values_for_a_folder_come_by_name_or_not_at_all(self, photos):
+        by_name = pd.Series(TRUTH[:60], photos)[::-2]
+
+        assert fitted().score("photos", by_name) == fitted().score("photos") == 1
+        for values_in_order in TRUTH[:60], pd.Series(TRUTH[:60]):
+            with pytest.raises(ValueError, match="A folder has no order"):
+                fitted().score("photos", values_in_order)
+
+    def test_a_stray_subfolder_among_classes_is_an_error_in_an_audit(self, photos):
+        save(NEW[0], Path("photos/maybe/a.png"))
+
+        with pytest.raises(ValueError, match="Received: 'maybe'"):
+            fitted().audit(sfrl.read_images("photos"), groups=np.arange(61) % 2)
+
+    def test_a_table_names_files_from_the_folder_or_from_here(self, photos):
+        save(NEW[0], Path(os.fsdecode(b"photos/caf\xe9.png")))
+        table = pd.DataFrame({"file": photos, "number": range(60)})
+        expected = sfrl.read_images("photos", table)
+
+        from_here = table.assign(file="photos/" + photos).reindex(range(62))
+
+        assert sfrl.read_images("photos", from_here).number.sum() == 1770
+        assert expected.number[photos].tolist() == [*range(60)]
+        assert len(fitted().predict(expected)) == 61
+        with pytest.raises(ValueError, match="row 3 names no file"):
+            sfrl.read_images("photos", table.assign(file=photos.drop(3)))
+
+    def test_a_loaded_model_can_be_trained_again_on_its_own_backbone(self, tmp_path):
+        fitted().save(tmp_path / "m.keras")
+
+        again = sfrl.load(tmp_path / "m.keras").read(X, Y).rows.inputs[:]
+
+        np.testing.assert_allclose(again, fitted().read(X, Y).rows.inputs[:], atol=1e-6)
+
     def test_a_cut_file_is_named_before_any_is_embedded(self, photos, embedded):
         save(NEW[0], cut := Path("photos/yes/99.jpg"))
         cut.write_bytes(cut.read_bytes()[:-60])
@@ -82,6 +118,7 @@ class TestReading:
             (NEW[0], "one image"),
             (NEW.reshape(300, -1), "must be a folder"),
             (["nowhere.png"], "nowhere.png"),
+            ([Image.new("I;16", (9, 9))], "by its file's path"),
             ([None], "Received: None"),
             (__file__, "is a file"),
             (pd.DataFrame({"path": ["a.png"]}), "no column 'file'"),
@@ -135,11 +172,11 @@ class TestCache:
         sfrl.clear_cache()
         assert embed()[1] == 40
 
-    def test_other_scaling_makes_another_backbone(self):
-        other = tiny_backbone()
-        other.layers[1].scale = 1 / 128
+    def test_other_code_round_the_same_weights_is_another_backbone(self, embed):
+        images = keras.Input((8, 8, 3))
+        shifted = FrozenBackbone(keras.Model(images, tiny_backbone()(images - 9)))
 
-        assert FrozenBackbone(other)._digest != FrozenBackbone(tiny_backbone())._digest
+        assert [embed()[1], embed(backbone=shifted)[1], embed()[1]] == [40, 40, 0]
 
     def test_only_its_owner_can_read_it_and_it_can_be_off(self, embed):
         embed(is_on=False)
@@ -152,7 +189,7 @@ class TestCache:
 
     def test_a_killed_run_keeps_its_whole_batches(self, embed, monkeypatch):
         def put(store, entries):
-            if len(entries) < 32:
+            if len(entries) == 8:
                 raise KeyboardInterrupt
             real(store, entries)
 
@@ -269,7 +306,7 @@ def test_the_default_backbone_goes_from_photos_to_an_export(photos, monkeypatch)
     assert model.decide(probabilities).tolist() == TRUTH[:60].tolist()
     with contextlib.closing(sqlite3.connect(cache.cache_file())) as store:
         # The backbone in the file is exactly the one that filled the cache.
-        assert store.execute("SELECT count(*) FROM entries").fetchone() == (60,)
+        assert store.execute("SELECT count(*) FROM entries").fetchone() == (1 + 60,)
     files = tf.constant([Path("photos", name).read_bytes() for name in photos[:4]])
     served = tf.saved_model.load("served").signatures["serving_default"](files)
     np.testing.assert_allclose(served["probabilities"], probabilities[:4], atol=1e-4)
@@ -292,8 +329,9 @@ def test_a_folder_of_weights_is_a_backbone_with_its_own_scaling(tmp_path):
 
     expected = backbone.predict_on_batch(0.01 * x - 1).mean(axis=(1, 2))
     np.testing.assert_allclose(encoder.predict_on_batch(x), expected, atol=1e-5)
+    (tmp_path / "empty").mkdir()
     with pytest.raises(ValueError, match="give that as `backbone`"):
-        load_backbone(tmp_path / "nowhere", None)
+        load_backbone(tmp_path / "empty", None)
 
 
 @any_backend

@@ -8,6 +8,7 @@ import pytest
 from kinds import KINDS, vector_classifier
 from sklearn.preprocessing import StandardScaler
 
+import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
 from keras_sfrl.vectors.encoding import VectorEncoding
 
@@ -61,6 +62,15 @@ def test_named_features_must_come_as_in_training():
     assert model.score(frame, Y) > 0.8
     with pytest.raises(ValueError, match="same order"):
         model.predict(frame.iloc[:, ::-1])
+
+
+def test_a_label_or_a_group_among_the_features_is_an_error():
+    frame = pd.DataFrame(NEW).assign(sex=np.arange(300) % 3 // 2)
+
+    with pytest.raises(ValueError, match="drop 'sex'"):
+        vector_classifier().read(frame, frame.sex)
+    with pytest.raises(ValueError, match="drop 'sex'"):
+        sfrl.compare(frame, TRUTH, groups=frame.sex, classifier=vector_classifier())
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,6 @@ from keras_sfrl.classifier.rows import Rows, training_classes
 from keras_sfrl.fingerprints import Seen, fingerprints
 from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.frames.classes import Classes
-from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.people import People, joined
@@ -34,6 +33,7 @@ from keras_sfrl.streams.sources import Selection
 Method = Callable[[FairContrastiveModel, Rows], dict[str, list]]
 """Goes on from pre-training, and returns each epoch's logs."""
 
+_MOST_COPIES = 5
 _SHARED_SETTINGS = """\
         classes: the labels that are classes, or "all". Needed only where a label such
             as -1 or `NA` may as well mean that a row has none.
@@ -159,7 +159,7 @@ class Classifier(Predictor):
         """The first half of `fit`: it checks the settings and reads the examples."""
         self.check_settings()
         examples = self.examples(X).of_people(entity)
-        require_only_records(examples.table)
+        examples.require_only_records()
         labels = self.training_labels(examples, y)
         levels = training_classes(labels, self.classes, self.unlabeled)
         names = levels.names()
@@ -175,14 +175,6 @@ class Classifier(Predictor):
         if examples.entity is not None:
             facts["entity"] = {"column": to_plain(examples.entity.name)}
         return training._replace(facts=training.facts | facts)
-
-    def training_labels(self, examples: Examples, y: Any) -> pd.Series:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is "
-                "None. Give the labels, or the name of their column."
-            )
-        return examples.labels(y)
 
     def split(
         self,
@@ -200,10 +192,16 @@ class Classifier(Predictor):
         return TrainingSet(names, reader, rows, seed, facts)
 
     def people_among(self, examples: Examples, marks: Matrix) -> People:
-        """Copies of one example count as one person's, unless most have some."""
-        prints = fingerprints(marks) if self.may_hold_copies else np.empty(0)
-        are_copies = 2 * len(np.unique(prints)) > len(examples)
-        return joined(examples.people, prints if are_copies else None)
+        """Copies of one example count as one person's. Many are a placeholder."""
+        if not self.may_hold_copies:
+            return joined(examples.people)
+        _, example, uses = np.unique(
+            fingerprints(marks), return_inverse=True, return_counts=True
+        )
+        own = len(uses) + np.arange(len(example))
+        return joined(
+            examples.people, np.where(uses[example] > _MOST_COPIES, own, example)
+        )
 
     def train(self, training: TrainingSet, method: Method | None = None) -> Self:
         """The second half of `fit`. A peer brings a `method` in place of ours."""
@@ -266,11 +264,14 @@ class Classifier(Predictor):
         return float(self.learning_rate)
 
     def _pretrain(
-        self, network: FairContrastiveModel, training: TrainingSet, **options: Any
+        self,
+        network: FairContrastiveModel,
+        training: TrainingSet,
+        epochs: int | str = "auto",
     ) -> None:
         rows, verbose = training.rows, display.bar_verbosity(self.verbose)
-        options |= {"epochs": 0, "verbose": verbose, "entity": rows.trained_people}
-        self._fit(network, rows, **options)
+        options = {"pretrain_epochs": epochs, "entity": rows.trained_people}
+        self._fit(network, rows, epochs=0, verbose=verbose, **options)
 
     def _train(self, network: FairContrastiveModel, rows: Rows) -> dict[str, list]:
         stop = keras.callbacks.EarlyStopping(

@@ -16,6 +16,7 @@ from keras_sfrl.classifier.model import batch_sizes
 from keras_sfrl.export.servable import Signature
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.entities import entity_codes
+from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.people import People
 
 
@@ -27,12 +28,14 @@ class Examples:
         table: a row for each example, whose columns labels and groups may name.
         is_indexed: whether the table's index is the user's own.
         entity: the id of each one's person, if it was given.
+        features: the names of the inputs' columns, if the table does not hold these.
     """
 
     inputs: Any
     table: pd.DataFrame
     is_indexed: bool = True
     entity: pd.Series | None = None
+    features: tuple[str, ...] = ()
 
     @classmethod
     def bare(cls, inputs: Any) -> Self:
@@ -44,7 +47,12 @@ class Examples:
     def take(self, rows: np.ndarray) -> Self:
         inputs = getattr(self.inputs, "iloc", self.inputs)[rows]
         entity = None if self.entity is None else self.entity.iloc[rows]
-        return type(self)(inputs, self.table.iloc[rows], self.is_indexed, entity)
+        table = self.table.iloc[rows]
+        return dataclasses.replace(self, inputs=inputs, table=table, entity=entity)
+
+    def require_only_records(self) -> None:
+        if isinstance(self.inputs, pd.DataFrame):
+            require_only_records(self.inputs)
 
     def of_people(self, entity: Any) -> Self:
         if entity is None:
@@ -66,7 +74,7 @@ class Examples:
         """`given` names a column, or holds a value for each example."""
         if is_name(given):
             return columns.column(self.table, str(given).strip(), purpose)
-        values = columns.as_series(given, argument)
+        values = columns.as_series(given := self._in_order(given, argument), argument)
         self._require_paired(**{argument: given})
         return values.set_axis(self.table.index)
 
@@ -75,9 +83,12 @@ class Examples:
         is_list = isinstance(given, list | tuple | pd.Index)
         if is_name(given) or (is_list and not self._is_one_each(given)):
             return columns.select(self.table, given, "to make groups of")
-        self._require_paired(**named_inputs(given))
+        self._require_paired(**named_inputs(given := self._in_order(given, "groups")))
         found = sensitive_columns(given).items()
         return {name: values.set_axis(self.table.index) for name, values in found}
+
+    def _in_order(self, given: Any, argument: str) -> Any:
+        return given
 
     def _is_one_each(self, given: Sequence) -> bool:
         return len(given) == len(self) and not {*map(str, given)} <= {*self.table}

@@ -25,7 +25,6 @@ from keras_sfrl.files import new_file
 from keras_sfrl.fingerprints import Seen
 from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.frames.classes import read_codes
-from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.frames.writing import to_plain
 
 
@@ -95,10 +94,10 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
         width = self.model_.network.head.kernel.shape[0]
         return np.array([f"feature_{place}" for place in range(width)], object)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy on those rows that have a label."""
         examples = self._known_examples(X)
-        true = self._class_codes(examples.labels(y))
+        true = self._class_codes(self.training_labels(examples, y))
         if len(known := np.flatnonzero(true >= 0)) == 0:
             raise ValueError(
                 "No row has a label to score. As `cv`, use `LabeledFolds`."
@@ -115,6 +114,14 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
 
     def _positive_among(self, classes: Any) -> int | None:
         return decisions.checked_positive(classes, self.positive, self.threshold)
+
+    def training_labels(self, examples: Examples, y: Any) -> pd.Series:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None. Give the labels, or the name of their column."
+            )
+        return examples.labels(y)
 
     def _class_codes(self, labels: pd.Series) -> np.ndarray:
         return read_codes(labels, self.classes_, self.unlabeled)
@@ -150,7 +157,7 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
         """
         examples = self._with_people(self._known_examples(X), entity)
         reader = self._reader()
-        require_only_records(examples.table)
+        examples.require_only_records()
         labels = self._usual_labels(examples) if y is None else examples.labels(y)
         sensitive = examples.groups(groups)
         matrix = reader.matrix(examples.inputs)

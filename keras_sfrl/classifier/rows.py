@@ -102,6 +102,10 @@ class Rows(NamedTuple):
             for rows in pd.Series(order).groupby(classes[order]).indices.values()
         ]
         is_held = with_their_others(np.concatenate(held), people, len(classes))
+        if not is_held.any():
+            raise ValueError(
+                "Each class has only one person, so none can be held back."
+            )
         return cls(inputs, classes, is_held, people)
 
     @property

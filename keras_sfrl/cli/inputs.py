@@ -1,5 +1,6 @@
 """What kind of input a command was given, and the options that go with each."""
 
+import os
 import warnings
 from argparse import Namespace
 from pathlib import Path
@@ -107,7 +108,8 @@ def settings(given: Given, options: Namespace) -> dict[str, Any]:
 def names_of_rows(given: Given, options: Namespace, count: int) -> dict[str, Any]:
     """Each photo's path, or where each row stands in its file, blank ones counted."""
     if given.kind == PHOTOS and given.table is not None:
-        return {"file": given.table.index}
+        spelled = (os.fsencode(name) for name in given.table.index)
+        return {"file": [name.decode(errors="backslashreplace") for name in spelled]}
     if given.kind == VECTORS:
         return {"row": np.arange(count) + 1}
     with warnings.catch_warnings(action="ignore"):  # They have been shown once.
@@ -119,7 +121,7 @@ def names_of_rows(given: Given, options: Namespace, count: int) -> dict[str, Any
 
 def _kind_of(path: Path) -> str:
     if not path.exists():
-        raise FileNotFoundError(f"There is no file or folder {path}.")
+        raise FileNotFoundError(f"There is no file {path}.")
     if path.is_dir():
         return PHOTOS if is_for_images(path) else TABLE
     return VECTORS if path.suffix.lower() == ".npy" else TABLE

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import pandas as pd
+from sklearn.base import clone
 
 from keras_sfrl import checks
 from keras_sfrl.backends import backend
@@ -64,7 +65,8 @@ def compare(
     checks.whole_number("splits", splits, least=2)
     checks.whole_number("seed", seed, least=0)
     checks.one_of("best_peer", best_peer, (None, *names.PEERS))
-    classifier = TableClassifier() if classifier is None else classifier
+    classifier = TableClassifier() if classifier is None else clone(classifier)
+    classifier.set_params(verbose=verbose)
     examples, audited = classifier.examples(table).of_people(entity), None
     if audit_table is not None:
         if not all(given is None or is_name(given) for given in (label, entity)):

@@ -23,7 +23,6 @@ from keras_sfrl.frames import columns
 from keras_sfrl.frames.cells import Levels
 from keras_sfrl.frames.classes import read_codes
 from keras_sfrl.frames.entities import entity_codes
-from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.people import People, among, joined
 from keras_sfrl.streams.sources import Selection
 
@@ -51,8 +50,8 @@ class Study:
         classifier.check_settings()
         self._classifier, self.has_audit_table = classifier, audited is not None
         self._tested = examples if audited is None else audited
-        require_only_records(examples.table)
-        require_only_records(self._tested.table)
+        examples.require_only_records()
+        self._tested.require_only_records()
         self._sensitive = self._tested.groups(groups)
         if not self._sensitive or len(intersect(self._sensitive)[1]) < 2:
             raise ValueError(
@@ -60,7 +59,8 @@ class Study:
             )
         # The two tables may spell a group column's name in different cases.
         lowered = {name.lower() for name in self._sensitive}
-        present = [name for name in examples.table if name.lower() in lowered]
+        known = *examples.table, *examples.features
+        present = [name for name in known if name.lower() in lowered]
         self._withheld = [*ignore, *present]
 
         labels = classifier.training_labels(examples, label)
@@ -104,6 +104,8 @@ class Study:
         """Matches rows as the models read them, since files spell cells differently."""
         examples, has_label = self._examples, self._true >= 0
         own, theirs = (fingerprints(self._marks(each)) for each in (examples, audited))
+        if self._classifier.may_hold_copies:
+            return np.isin(own, theirs)
         matches = [also_audited(own, has_label, theirs)]
         # An identifier tells apart rows whose inputs are too coarse to.
         for name in audited.table.columns.intersection(self._reader.identifiers):

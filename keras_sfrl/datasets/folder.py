@@ -17,7 +17,6 @@ from keras_sfrl.datasets.pipelines import ImageData, ImageSize, Records
 from keras_sfrl.datasets.roles import Amount
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.classes import Classes, read_classes
-from keras_sfrl.frames.entities import entity_codes
 from keras_sfrl.images import image_files
 from keras_sfrl.images.folders import FILE, names_in, read_images, subfolder_classes
 from keras_sfrl.people import among
@@ -86,7 +85,7 @@ def from_folder(
     files = image_files.checked(listing[FILE])
     records = _records(files, size, channels, bit_depth)
     lots = image_files.lots(files, seed)
-    people = None if ids is None else entity_codes(ids)
+    people = None if ids is None else roles.lots_of_people(ids, lots, seed)
     audited = roles.draw_audit(lots, has_label, known, audit, people)
     parts = roles.assign_roles(lots, has_label, audited, labeled, people)
     data = pipelines.make_pipelines(records, labels, known, parts, batch_size, seed)

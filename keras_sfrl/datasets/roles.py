@@ -1,5 +1,6 @@
 """Which examples are unlabeled, which labeled, and which kept for the audit."""
 
+import hashlib
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import pandas as pd
 
 from keras_sfrl import checks
 from keras_sfrl.frames.cells import Levels
-from keras_sfrl.people import People, joined, representatives, with_their_others
+from keras_sfrl.frames.entities import entity_codes
 
 Amount = int | float
 
@@ -32,26 +33,35 @@ def draw_audit(
     has_label: np.ndarray,
     groups: pd.DataFrame,
     amount: Amount,
-    people: People = None,
+    persons_lots: np.ndarray | None = None,
 ) -> np.ndarray:
     """The examples with the lowest lots, of those that have a label and any group.
 
     Args:
         lots: for each example a number from 0 to 1, which its copies share.
+        persons_lots: others, which a person's examples share.
     """
     known = [Levels.of(groups[name]).codes >= 0 for name in groups]
     is_free = has_label & np.any(known, axis=0) if known else has_label.copy()
     if amount and not is_free.any():
         raise ValueError("No image has both a label and a group, to audit on.")
     is_free[is_free] = ~pd.Index(lots[is_free]).duplicated()
-    people = joined(people, lots)
-    firsts = np.zeros(len(lots), bool)  # A person goes by the lot of their first.
-    firsts[representatives(people, np.where(is_free, 0, -1))] = True
+    own = lots if persons_lots is None else persons_lots
+    firsts = is_free.copy()
+    firsts[is_free] = ~pd.Index(own[is_free]).duplicated()
     if _is_share("audit", amount, firsts):
-        drawn = firsts & (lots < amount)  # So that new examples move no old one.
-    else:
-        drawn = _lowest(lots, firsts, int(amount))
-    return is_free & with_their_others(drawn, people, len(lots))
+        return is_free & (own < amount)  # So that new examples move no old one.
+    return is_free & np.isin(own, own[_lowest(own, firsts, int(amount))])
+
+
+def lots_of_people(ids: pd.Series, lots: np.ndarray, seed: int) -> np.ndarray:
+    """Each follows from the id alone. An example with none keeps its own."""
+    people = entity_codes(ids)
+    firsts = ids.iloc[np.unique(people, return_index=True)[1]]
+    spelled = (f"{seed} {str(each).strip().removesuffix('.0')}" for each in firsts)
+    digests = [hashlib.sha256(each.encode()).digest()[:6] for each in spelled]
+    drawn = np.array([*map(int.from_bytes, digests)]) / 2**48
+    return np.where(Levels.of(ids).codes >= 0, drawn[people], lots)
 
 
 def assign_roles(
@@ -59,9 +69,11 @@ def assign_roles(
     has_label: np.ndarray,
     audit: np.ndarray,
     labeled: Amount | None,
-    people: People = None,
+    persons_lots: np.ndarray | None = None,
 ) -> Roles:
-    may_train = ~with_their_others(audit, joined(people, lots), len(lots))
+    may_train = ~np.isin(lots, lots[audit])
+    if persons_lots is not None:
+        may_train &= ~np.isin(persons_lots, persons_lots[audit])
     is_labeled = has_label & may_train
     if labeled is not None:
         whole = has_label.sum() if _is_share("labeled", labeled, is_labeled) else 1

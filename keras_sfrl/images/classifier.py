@@ -18,9 +18,15 @@ from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.model import ClassifierModel
 from keras_sfrl.classifier.regression import fitted_weights, tuned_regression
 from keras_sfrl.encoders import freezing
+from keras_sfrl.frames.classes import class_keys
 from keras_sfrl.images.embedding import FrozenBackbone
 from keras_sfrl.images.folders import subfolder_classes
-from keras_sfrl.images.pretrained import DEFAULT_BACKBONE, import_hub, load_backbone
+from keras_sfrl.images.pretrained import (
+    DEFAULT_BACKBONE,
+    OWN_BACKBONE,
+    import_hub,
+    load_backbone,
+)
 from keras_sfrl.images.reading import EmbeddingReader, PixelReader, image_examples
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.vectors.classifier import BLEND, vector_layers
@@ -69,8 +75,8 @@ class ImageClassifier(Classifier):
     By default a frozen, pretrained backbone embeds each image once, and the method
     trains on those vectors. `X` is a folder, a list of paths, a uint8 array of shape
     (images, height, width, channels), or a DataFrame whose column `file` holds paths,
-    as from `read_images`. A folder's images are in the sorted order of their paths,
-    and with no `y` each of its subfolders is a class.
+    as from `read_images`. A folder's images come in the sorted order of their paths,
+    and each of its subfolders is a class, unless `y` is a Series by those paths.
 
     Args:
         backbone: a KerasHub preset or a local folder of one; a Keras model, or its
@@ -125,11 +131,14 @@ class ImageClassifier(Classifier):
     def _usual_labels(self, examples: Examples) -> pd.Series | None:
         if (labels := super()._usual_labels(examples)) is not None:
             return labels
-        try:
-            labels = _subfolders(examples, self.classes_, self.unlabeled)
-        except ValueError:  # They are no classes of this model.
+        tops = {
+            str(path).partition("/")[0]
+            for path in examples.table.index
+            if "/" in str(path)
+        }
+        if not {*class_keys([*tops])} & {*class_keys(self.classes_)}:
             return None
-        return labels if labels.notna().any() else None
+        return _subfolders(examples, self.classes_, self.unlabeled)
 
     def learn_to_read(self, examples: Examples, *_: Any) -> tuple[Reader, Matrix]:
         reader: EmbeddingReader | PixelReader
@@ -178,26 +187,32 @@ class ImageClassifier(Classifier):
         return super()._encoder_rate() * (_FINE_TUNING_PACE if self.fine_tune else 1)
 
     def _pretrain(
-        self, network: FairContrastiveModel, training: TrainingSet, **options: Any
+        self,
+        network: FairContrastiveModel,
+        training: TrainingSet,
+        epochs: int | str = "auto",
     ) -> None:
         """A backbone starts under a linear probe, as a random head would distort it."""
-        if not self.fine_tune:
-            return super()._pretrain(network, training)
-        super()._pretrain(network, training, pretrain_epochs=0)
+        super()._pretrain(network, training, 0 if self.fine_tune else epochs)
         inputs, y = training.rows.labeled
-        if len(np.unique(y)) == network.num_classes:
+        if self.fine_tune and len(np.unique(y)) == network.num_classes:
             x = training.reader.features(inputs)
             regression = tuned_regression(x, y, training.rows.trained_people)
             network.head.set_weights(fitted_weights(regression, x, y))
-        return None
 
     def _new_model(self, reader: Any, *arguments: Any) -> ClassifierModel:
         return ImageModel(*arguments, backbone=getattr(reader, "backbone", None))
 
     def _saved_settings(self) -> dict[str, Any]:
-        name = getattr(self.backbone, "name", self.backbone)
-        is_model = isinstance(self.backbone, keras.Model)
-        return super()._saved_settings() | ({"backbone": name} if is_model else {})
+        is_own = isinstance(self.backbone, keras.Model)
+        return super()._saved_settings() | (
+            {"backbone": OWN_BACKBONE} if is_own else {}
+        )
+
+    def _adopt(self, model: ClassifierModel, classes: np.ndarray) -> Self:
+        if self.backbone == OWN_BACKBONE and model.backbone is not None:
+            self.backbone = model.backbone
+        return super()._adopt(model, classes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

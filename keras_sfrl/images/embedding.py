@@ -2,19 +2,17 @@
 
 import functools
 import hashlib
-import json
 
 import keras
 import numpy as np
+from keras import ops
 
-from keras_sfrl.backends.keras_internals import layers_of
 from keras_sfrl.classifier.display import bar_verbosity
 from keras_sfrl.classifier.model import batch_sizes, padded
 from keras_sfrl.fingerprints import fingerprints
 from keras_sfrl.images.cache import Cache
 from keras_sfrl.images.photos import BATCH_SIZE, Photos
 from keras_sfrl.model.inspection import Embedder
-from keras_sfrl.model.settings import plain_settings
 
 _READING_VERSION = 1  # Raise it when a file's pixels change, or the cache is stale.
 
@@ -42,9 +40,9 @@ class FrozenBackbone:
         self, photos: Photos, bit_depth: int | None, cache: bool, verbose: int
     ) -> np.ndarray:
         """For each image, its `vector` and the `print` of its pixels."""
-        way = self._digest + str(bit_depth).encode()
-        keys = [hashlib.sha256(way + digest).digest() for digest in photos.digests]
         known, store = photos.embedded, Cache(cache)
+        way = self._identity(store) + str(bit_depth).encode()
+        keys = [hashlib.sha256(way + digest).digest() for digest in photos.digests]
         if unknown := [key for key in keys if key not in known]:
             known |= store.get(unknown)
         new = {key: row for row, key in enumerate(keys) if key not in known}
@@ -68,15 +66,28 @@ class FrozenBackbone:
             raise ValueError("The backbone gives vectors that are not finite.")
         return records
 
+    def _identity(self, store: Cache) -> bytes:
+        """Its weights and one answer, in which its scaling and all other code show.
+
+        Last digits vary, so a kept answer that is nearly the same stands for it.
+        """
+        weights, answer = self._weights_and_answer
+        kept = np.frombuffer(store.get([weights]).get(weights, b""), "<f4")
+        tolerance = 1e-4 * np.abs(answer).max()
+        if kept.shape != answer.shape or not np.abs(kept - answer).max() <= tolerance:
+            store.put({weights: (kept := answer).tobytes()})
+        return hashlib.sha256(weights + kept.tobytes()).digest()
+
     @functools.cached_property
-    def _digest(self) -> bytes:
-        layers = [x for x in layers_of(self.encoder) if not isinstance(x, keras.Model)]
-        settings = [(type(x).__name__, plain_settings(x, "")) for x in layers]
-        described = json.dumps([_READING_VERSION, self.side, settings])
-        digest = hashlib.sha256(described.encode())
+    def _weights_and_answer(self) -> tuple[bytes, np.ndarray]:
+        digest = hashlib.sha256(f"{_READING_VERSION} {self.side}".encode())
         for weight in self.encoder.weights:
-            digest.update(keras.ops.convert_to_numpy(weight).tobytes())
-        return digest.digest()
+            digest.update(ops.convert_to_numpy(weight).tobytes())
+        noise = np.random.default_rng(0).integers(
+            256, size=(1, self.side, self.side, 3)
+        )
+        answer = self.encoder(noise.astype("float32"), training=False)
+        return digest.digest(), ops.convert_to_numpy(answer)[0].astype("<f4")
 
 
 def _bar(count: int, total: int, verbose: int) -> keras.utils.Progbar:

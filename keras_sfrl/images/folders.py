@@ -52,7 +52,9 @@ def read_images(
         known = _by_file(table, folder, names, file)
         known = known.dropna(subset=file) if only_listed else known
         known = known.drop(columns=[file, FILE], errors="ignore")
-    known.insert(0, FILE, pd.array([str(folder / n) for n in known.index], object))
+    known.insert(
+        0, FILE, pd.Series([str(folder / n) for n in known.index], known.index, object)
+    )
     return known
 
 
@@ -125,10 +127,16 @@ def _by_file(table: Any, folder: Path, names: pd.Index, file: str) -> pd.DataFra
     if isinstance(table, str | os.PathLike):
         table = read_table(table)
     known = columns.as_frame(table)
+    known = known.dropna(how="all")
     cells = columns.column(known, file, "to take file names from")
-    root = f"{_spelled(folder.absolute())}/"
-    listed = pd.Index([_spelled(cell).removeprefix(root) for cell in cells], object)
+    if (is_blank := cells.isna()).any():
+        raise ValueError(f"The table's row {is_blank.idxmax()!r} names no file.")
     found = pd.Index(map(_spelled, names), object)
+    listed = pd.Index(map(_spelled, cells), object)
+    for root in folder.absolute(), folder:
+        if not listed.isin(found).all():
+            prefix = f"{_spelled(root)}/"
+            listed = pd.Index([name.removeprefix(prefix) for name in listed], object)
     if listed.has_duplicates:
         raise ValueError(f"The table lists {listed[listed.duplicated()][0]!r} twice.")
     if len(absent := listed[~listed.isin(found)].sort_values()):

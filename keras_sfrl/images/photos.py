@@ -25,10 +25,13 @@ class Photos:
     """
     Attributes:
         embedded: what is known of them by cache key. All their subsets share it.
+        are_made_up: as for checking an export, where no cache may answer.
     """
 
-    def __init__(self, items: Sequence, embedded: dict | None = None) -> None:
-        self._items = items
+    def __init__(
+        self, items: Sequence, embedded: dict | None = None, are_made_up: bool = False
+    ) -> None:
+        self._items, self.are_made_up = items, are_made_up
         self.embedded = {} if embedded is None else embedded
 
     @classmethod
@@ -113,6 +116,8 @@ def _checked(image: Any) -> File | np.ndarray:
     if isinstance(image, str | os.PathLike):
         return image_files.checked([image])[0]
     if isinstance(image, Image.Image):
+        if image.mode.startswith(("I", "F")):
+            raise ValueError("Give an image of over 8 bits by its file's path.")
         return np.asarray(image_files.as_shown(image.copy(), 16).convert("RGB"))
     pixels = np.asarray(image)
     has_shape = pixels.ndim == 2 or pixels.shape[2:] in ((1,), (3,), (4,))

@@ -19,12 +19,17 @@ from keras_sfrl.frames.cells import warn
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 DEFAULT_SIDE = 112
+OWN_BACKBONE = "a Keras model"  # What a file's settings say in its place.
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _PREPROCESSING_FILE = "preprocessor_config.json"
 
 
 def load_backbone(source: Any, side: int | None) -> keras.Model:
     """Frozen. `source` is a KerasHub preset, a Keras model, or a `.keras` file."""
+    if source == OWN_BACKBONE:
+        raise ValueError(
+            "The file holds only the fine-tuned backbone: give `backbone`."
+        )
     if isinstance(source, keras.Model):
         backbone, scaling = copy.deepcopy(source), None
     elif Path(source).suffix == ".keras":
@@ -73,6 +78,9 @@ def import_hub() -> ModuleType:
 
 
 def _from_preset(preset: str, side: int | None) -> keras.Model:
+    is_path = "://" not in preset and Path(preset).name != preset
+    if is_path and not Path(preset).is_dir():
+        raise FileNotFoundError(f"There is no folder {preset} to load a backbone from.")
     backbones = import_hub().models.Backbone
     shape = (side or DEFAULT_SIDE,) * 2 + (3,)
     try:
@@ -84,7 +92,7 @@ def _from_preset(preset: str, side: int | None) -> keras.Model:
             backbone = backbones.from_preset(preset, dtype="float32")  # Its own size.
     except Exception as error:  # Each hub's client has errors of its own.
         raise ValueError(
-            f"Cannot load the backbone {preset}. A hub's needs the network once. "
+            f"Cannot load the backbone {preset}. Its first use needs the network. "
             "Without one, copy its files to a folder, and give that as `backbone` "
             f"(--backbone). Cause: {str(error).strip()[:300]}"
         ) from error

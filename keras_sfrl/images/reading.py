@@ -23,11 +23,27 @@ from keras_sfrl.vectors.encoding import VectorEncoding
 _SIDE_FOR_PEERS = 16
 
 
+class _OfFolder(Examples):
+    """The user has not chosen their order, so values must come by name."""
+
+    def _in_order(self, given: Any, argument: str) -> Any:
+        names = self.table.index
+        is_named = isinstance(given, pd.Series | pd.DataFrame) and given.index.is_unique
+        if not is_named or not given.index.isin(names).all():
+            raise ValueError(
+                f"A folder has no order for `{argument}` to follow. Index it by paths "
+                f"such as {names[0]!r}, or give `read_images(folder, table)` or a list "
+                "of paths in place of the folder."
+            )
+        return given.astype(object).reindex(names)
+
+
 def image_examples(X: Any) -> Examples:
     if isinstance(X, str | os.PathLike):
         if Path(X).is_file():
             raise ValueError(f"{X} is a file. Give a folder, or a list of files.")
-        X = read_images(X)
+        listing = read_images(X)
+        return _OfFolder(Photos.of(listing[FILE]), listing)
     if isinstance(X, pd.Series):
         return Examples(Photos.of(X), pd.DataFrame(index=X.index))
     if not hasattr(X, "columns"):
@@ -46,7 +62,7 @@ class ImageReader(Reader):
         shape = SAMPLE_ROWS, self.side, self.side, 3
         sample = np.random.default_rng(0).integers(256, size=shape, dtype="uint8")
         signature = signature_of_files(sample, (0, 255), "float32", self.bit_depth)
-        return {DEFAULT_SIGNATURE: signature}, Photos.of(sample)
+        return {DEFAULT_SIGNATURE: signature}, Photos([*sample], are_made_up=True)
 
 
 @dataclasses.dataclass
@@ -54,10 +70,6 @@ class EmbeddingReader(ImageReader):
     backbone: FrozenBackbone
     cache: bool
     verbose: int
-
-    def signatures(self) -> tuple[dict[str, Signature], Photos]:
-        self.cache = False  # The export is checked against the backbone itself.
-        return super().signatures()
 
     def matrix(self, inputs: Photos) -> Matrix:
         return Selection(self._embedded(inputs)["vector"])
@@ -68,7 +80,8 @@ class EmbeddingReader(ImageReader):
 
     def _embedded(self, photos: Photos) -> np.ndarray:
         photos.require_visible(self.bit_depth)
-        return self.backbone.embed(photos, self.bit_depth, self.cache, self.verbose)
+        cache = self.cache and not photos.are_made_up
+        return self.backbone.embed(photos, self.bit_depth, cache, self.verbose)
 
 
 @dataclasses.dataclass

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import keras
 import numpy as np
+import pandas as pd
 
 from keras_sfrl import encoders
 from keras_sfrl._types import Matrix
@@ -15,7 +16,7 @@ from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.model import ClassifierModel
 from keras_sfrl.streams.sources import require_finite
 from keras_sfrl.vectors.encoding import VectorEncoding
-from keras_sfrl.vectors.reading import FEATURE_NAMES, VectorReader, vector_examples
+from keras_sfrl.vectors.reading import VectorReader, vector_examples
 
 # Pretrained vectors are nearly linear in most labels, and few rows fit no more.
 BLEND = 0.75
@@ -46,7 +47,7 @@ class VectorClassifier(Classifier):
     def _known_examples(self, X: Any) -> Examples:
         examples = super()._known_examples(X)
         self._require_width(examples.inputs.shape[1])
-        names, trained = _names(examples), self.model_.encoding.names
+        names, trained = examples.features, self.model_.encoding.names
         if names and trained and names != trained:
             raise ValueError(
                 "The features must be those of training, in the same order. "
@@ -54,11 +55,21 @@ class VectorClassifier(Classifier):
             )
         return examples
 
-    def learn_to_read(self, examples: Examples, *_: Any) -> tuple[Reader, Matrix]:
+    def learn_to_read(
+        self,
+        examples: Examples,
+        labels: pd.Series,
+        classes: np.ndarray,
+        withheld: Sequence[str] = (),
+    ) -> tuple[Reader, Matrix]:
+        names = labels.name, getattr(examples.entity, "name", None), *withheld
+        if unwanted := [name for name in names if name in examples.features]:
+            raise ValueError(
+                f"Every column of `X` is a feature, so drop {unwanted[0]!r} from it."
+            )
         require_finite(examples.inputs, "X")
-        return VectorReader(
-            VectorEncoding.of(examples.inputs, _names(examples))
-        ), examples.inputs
+        encoding = VectorEncoding.of(examples.inputs, examples.features)
+        return VectorReader(encoding), examples.inputs
 
     def _new_layers(self, reader: Reader, seed: int) -> tuple[keras.Layer, keras.Layer]:
         return vector_layers(reader.encoding, self.units, self.corruption, seed)
@@ -69,10 +80,6 @@ class VectorClassifier(Classifier):
     def _adopt(self, model: ClassifierModel, classes: np.ndarray) -> Self:
         self.n_features_in_ = model.encoding.width
         return super()._adopt(model, classes)
-
-
-def _names(examples: Examples) -> tuple[str, ...]:
-    return examples.table.attrs.get(FEATURE_NAMES, ())
 
 
 def vector_layers(

@@ -1,5 +1,6 @@
 """Reads vectors from an array, a frame or a `.npy` file, without copying them."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -14,7 +15,6 @@ from keras_sfrl.streams.sources import Selection, require_finite
 from keras_sfrl.vectors.encoding import VectorEncoding
 
 MAX_FEATURES = 20_000
-FEATURE_NAMES = "keras_sfrl.features"  # In the `attrs` of the examples' table.
 _INPUT = "inputs"
 
 
@@ -24,8 +24,7 @@ def vector_examples(X: Any, table: pd.DataFrame | None = None) -> Examples:
         X = _mapped(X)
     is_indexed = isinstance(X, pd.DataFrame | pd.Series)
     known = pd.DataFrame(index=X.index) if is_indexed else table
-    if isinstance(X, pd.DataFrame) and known is not None:
-        known.attrs[FEATURE_NAMES] = tuple(map(str, X.columns))
+    features = tuple(map(str, getattr(X, "columns", ())))
     if isinstance(X, pd.Series) and X.dtype.kind == "O":  # A column of embeddings.
         X = X.tolist()
     array = check_array(
@@ -41,7 +40,8 @@ def vector_examples(X: Any, table: pd.DataFrame | None = None) -> Examples:
             f"Received: {len(known):,} rows, and {len(array):,} vectors"
         )
     vectors = Selection(array, dtype="float32")
-    return Examples.bare(vectors) if known is None else Examples(vectors, known)
+    examples = Examples.bare(vectors) if known is None else Examples(vectors, known)
+    return dataclasses.replace(examples, features=features)
 
 
 def _mapped(path: str | os.PathLike) -> np.ndarray:
