@@ -18,6 +18,7 @@ from .loading import load as load
 from .model.fair_model import FairContrastiveModel as FairContrastiveModel
 from .model.heads import fit_head as fit_head
 from .tables.classifier import TableClassifier as TableClassifier
+from .tables.slices import find_slices as find_slices
 from .vectors.classifier import VectorClassifier as VectorClassifier
 
 __version__: str

@@ -1,10 +1,12 @@
 """The whole path on the bundled Adult table: train, audit, save and export."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
 
 from keras_sfrl.auditing import terminal
+from keras_sfrl.classifier.balancing import SUGGESTED
 from keras_sfrl.classifier.publishing import publish
 from keras_sfrl.comparison import names
 from keras_sfrl.comparison.peers import labeled_only
@@ -15,11 +17,13 @@ from keras_sfrl.frames.writing import write_table
 from keras_sfrl.tables.classifier import TableClassifier
 
 LABELED_ROWS = 1000
-FILES = ("model.keras", "report.html", "train.csv", "audit.csv")
+FILES = ("model.keras", "report.html", "found.html", "train.csv", "audit.csv")
 
 
 def run_demo(folder: Path, seed: int, overwrite: bool) -> None:
-    model_path, report_path, train_path, audit_path = (folder / name for name in FILES)
+    model_path, report_path, found_path, train_path, audit_path = (
+        folder / name for name in FILES
+    )
     for name in FILES:
         require_writable(folder / name, overwrite)
 
@@ -36,17 +40,27 @@ def run_demo(folder: Path, seed: int, overwrite: bool) -> None:
     model = TableClassifier(random_state=seed).fit(train, "income")
     print("Training the same network on the labeled rows alone", flush=True)
     baseline = TableClassifier(random_state=seed, verbose=0)
-    baseline.train(baseline.read(train, "income"), labeled_only)
-    audits = {
-        name: classifier.audit(test, groups="sex")
-        for name, classifier in ((names.OURS, model), (names.LABELED_ONLY, baseline))
+    baseline.train(baseline.read(train, "income"), labeled_only, grouped=False)
+    models = {
+        names.OURS: model,
+        f"balance={SUGGESTED}": copy.copy(model).set_params(balance=SUGGESTED),
+        names.LABELED_ONLY: baseline,
     }
+    audits = {name: each.audit(test, groups="sex") for name, each in models.items()}
 
     model.save(model_path, overwrite=overwrite)
-    audits[names.OURS].to_html(report_path, overwrite=overwrite)
+    without_groups = model.audit(test)
+    for result, path in (audits[names.OURS], report_path), (without_groups, found_path):
+        result.subject.model_file, result.subject.data = (
+            model_path.name,
+            audit_path.name,
+        )
+        result.to_html(path, overwrite=overwrite)
     write_table(train, train_path, overwrite)
     write_table(test, audit_path, overwrite)
-    print(f"\nThe audit by sex, on {len(test):,} other rows\n")
+    print(f"\nThe audit with no groups, on {len(test):,} other rows\n")
+    print(terminal.brief_text(without_groups))
+    print("\nThe audit by sex, on the same rows\n")
     print(terminal.audit_text(audits))
     print("This is one split. `keras-sfrl compare` ranks more models, over several.")
     print(f"\nWrote {', '.join(FILES)} to {folder}", flush=True)

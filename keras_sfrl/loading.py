@@ -37,4 +37,4 @@ def open_model(path: Path, layers: Path | None = None) -> Any:
             "it, with --layers."
         ) from error
     kind = next((kind for kind in _KINDS if isinstance(model, kind.model_class)), None)
-    return kind.around(model) if kind else model
+    return kind.around(model, path) if kind else model

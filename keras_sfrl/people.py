@@ -31,6 +31,14 @@ def representatives(people: People, classes: np.ndarray) -> np.ndarray:
     return np.sort(rows[np.unique(people[rows], return_index=True)[1]])
 
 
+def one_row_each(people: People, rows: np.ndarray) -> np.ndarray:
+    """Of those `rows`, a random one for each person, so that they are independent."""
+    if people is None:
+        return rows
+    rows = np.random.default_rng(0).permutation(rows)
+    return np.sort(rows[np.unique(people[rows], return_index=True)[1]])
+
+
 def with_their_others(rows: np.ndarray, people: People, count: int) -> np.ndarray:
     """For each of `count` rows, whether it is among `rows` or of a person who is."""
     people = np.arange(count) if people is None else people

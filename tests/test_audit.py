@@ -217,7 +217,8 @@ def test_without_labels_there_are_selection_rates_and_parity_only():
     result = sfrl.audit(None, [1, 1, 1, 0], sensitive_features=list("aabb"))
 
     defined = result.summary.value.dropna().to_dict()
-    assert defined == {"selection_rate": 0.75, "demographic_parity_difference": 0.5}
+    parity = {"demographic_parity_difference": 0.5, "demographic_parity_ratio": 0.5}
+    assert defined == {"selection_rate": 0.75, **parity}
     assert "Accuracy" not in str(result) + result.to_html()
 
 

@@ -9,12 +9,12 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import stand_ins
 from helpers import ROOT, run_python
 from loans import TEST, TRAIN, fitted, loans
 
 import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
-from keras_sfrl.comparison import names, peers
 
 pytestmark = pytest.mark.any_backend
 
@@ -29,8 +29,7 @@ def _files(tmp_path, monkeypatch):
 
 @pytest.fixture
 def only_logistic_regression(monkeypatch):
-    for name in peers.MODELS:
-        monkeypatch.setitem(peers.MODELS, name, peers.MODELS[names.LOGISTIC])
+    stand_ins.use(monkeypatch)
 
 
 def run(line):
@@ -59,7 +58,8 @@ def test_three_commands_give_a_model_predictions_and_evidence(tmp_path, capsys):
     assert (
         pd.read_csv("why.csv").weight.notna().tolist() == [False] * 200 + [True] * 200
     )
-    assert "an identifier" in capsys.readouterr().out
+    assert "an identifier" in (printed := capsys.readouterr().out)
+    assert "`balance=0.01`" in printed
 
 
 def test_the_demo_is_quiet_and_writes_a_useful_model(tmp_path):
@@ -71,7 +71,8 @@ def test_the_demo_is_quiet_and_writes_a_useful_model(tmp_path):
     )
 
     assert (done.returncode, done.stderr) == (0, "")
-    assert "labeled only" in done.stdout
+    for part in "audit with no groups", "balance=0.01", "labeled only":
+        assert part in done.stdout
     assert (tmp_path / "demo" / "report.html").is_file()
     assert (tmp_path / "demo/saved_models/adult/1/saved_model.pb").is_file()
     model = sfrl.TableClassifier.load("demo/model.keras")

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from loans import TEST, TRAIN, loans, make_classifier
 from scipy import stats
+from stand_ins import Ours
 
 import keras_sfrl as sfrl
 from keras_sfrl.auditing.counts import FAIRNESS_METRICS
@@ -31,9 +32,10 @@ def tasks(monkeypatch):
             / (cut + matrix[:][:, [income]])
         )
 
-    for place, name in enumerate(peers.MODELS):
+    for place, name in enumerate(peers.MODELS, 1):
         cut = 3000 + 1000 * place
         monkeypatch.setitem(peers.MODELS, name, lambda task, cut=cut: train(task, cut))
+    monkeypatch.setattr(peers, "ours", lambda task: Ours(train(task, 3000)))
     return seen
 
 
@@ -54,7 +56,13 @@ def test_every_model_and_ceiling_trains_and_is_reported(monkeypatch):
     result = compare(loans(500), classifier=classifier, labeled=150, ceilings=True)
 
     ceilings = [names.ALL_LABELS, names.GIVEN_GROUPS]
-    assert result.models == [names.OURS, *names.PEERS, names.MATCHED, *ceilings]
+    assert result.models == [
+        names.OURS,
+        names.BALANCED,
+        *names.PEERS,
+        names.MATCHED,
+        *ceilings,
+    ]
     assert (result.summary.accuracy > 0.7).all()
     assert json.loads(result.to_json())["best_peer"] in names.PEERS
     for text in str(result), result.to_html():
@@ -140,15 +148,16 @@ def test_the_interval_is_nadeau_and_bengios():
 def made_up(ours, one_class=False):
     """Boosting is the best peer at 0.8 on every metric, and ours varies by split."""
     figures = {names.OURS: ours, names.SIMCLR: [0.7] * 4, names.BOOSTING: [0.8] * 4}
+    figures[names.BALANCED] = np.array(ours) - [0.05, 0.06, 0.05, 0.06]
     metrics = "accuracy", "true_positive_rate", "selection_rate", *FAIRNESS_METRICS
     records = [
         {"seed": seed, "model": model, "matched": matched, "smallest_group": 99}
         | dict.fromkeys(["one_class", "useless"], one_class and model == names.OURS)
-        | {"omits_small_groups": False}
+        | {"omits_small_groups": False, "balance": np.nan}
         | dict.fromkeys(metrics, value)
         for model, values in figures.items()
         for seed, value in enumerate(values)
-        for matched in {False, model != names.OURS}
+        for matched in {False, model in names.PEERS}
     ]
     return Comparison(pd.DataFrame(records), 0.25, None, 2, [])
 
@@ -166,6 +175,7 @@ def test_the_verdict_follows_the_interval(ours, first, second):
 
     assert first in verdict[0]
     assert second in verdict[1]
+    assert verdict[2].startswith("Balancing narrows the odds gap: -5.5 points")
 
 
 def test_a_collapsed_model_gets_no_credit_for_its_gaps():

@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import stand_ins
 from helpers import ROOT
 from kinds import tiny_backbone
 from loans import loans, make_classifier
@@ -17,7 +18,6 @@ from PIL import Image
 
 import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
-from keras_sfrl.comparison import names, peers
 
 pytestmark = pytest.mark.any_backend
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -113,8 +113,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
-    for name in names.PEERS:  # test_compare.py trains the real ones.
-        monkeypatch.setitem(peers.MODELS, name, peers.MODELS[names.LOGISTIC])
+    stand_ins.use(monkeypatch, None)  # test_compare.py trains the real peers.
     write_users_files(tmp_path, page)
     for arguments in commands(page):
         assert main(arguments) == 0

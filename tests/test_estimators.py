@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import stand_ins
 from helpers import ROOT
 from kinds import KINDS
 from sklearn.base import clone
@@ -89,7 +90,11 @@ def test_its_file_holds_no_pickle_and_no_examples(kind, tmp_path):
     with h5py.File(tmp_path / "parts" / "model.weights.h5") as weights:
         weights.visititems(lambda _, item: sizes.update(getattr(item, "shape", ())))
     assert 32 in sizes
-    assert not sizes & {400, 360, 200, 160, 40}
+    assert not sizes & {360, 200, 160, 40}
+    model = kind.fitted()  # Its forecast has 400 points, and none is an example's own.
+    (logits,) = model.model_.run(model._matrix(kind.X), "logits")
+    kept = model.model_.found_groups.forecast().logits
+    assert np.mean(np.abs(kept - logits).max(axis=1) < 1e-5) < 0.02
 
 
 @any_backend
@@ -145,7 +150,7 @@ def test_a_comparison_tests_on_other_people(kind, monkeypatch):
         return real(task)
 
     trained, real = [], peers.MODELS[names.LOGISTIC]
-    monkeypatch.setattr(peers, "MODELS", {names.OURS: logistic, names.LOGISTIC: real})
+    stand_ins.use(monkeypatch, logistic)
 
     result = sfrl.compare(
         kind.new,
@@ -203,6 +208,7 @@ def test_an_export_of_vectors_answers_as_the_model_does(tmp_path):
         ({"positive": "maybe"}, None, "positive class must be one of"),
         ({"threshold": 50}, None, "threshold"),
         ({"threshold": 0.5}, lambda y: np.arange(400) % 3, "needs a positive one"),
+        ({"balance": -0.01}, None, "balance"),
         ({"epochs": -1}, None, "epochs"),
         ({"validation_fraction": 1}, None, "validation_fraction"),
     ],

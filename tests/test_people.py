@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import stand_ins
 from helpers import UNLABELED, blobs, make_model
 from kinds import KINDS, vector_classifier
 from loans import TEST, TRAIN, make_classifier
@@ -11,7 +12,6 @@ from pictures import numbered, numbers_in, save
 import keras_sfrl as sfrl
 from keras_sfrl.classifier.regression import tuning_folds
 from keras_sfrl.classifier.rows import Rows
-from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.splits import split_rows
 from keras_sfrl.comparison.study import Study
 from keras_sfrl.datasets import roles
@@ -95,10 +95,7 @@ def test_the_entity_is_no_input_and_audits_remember_it():
 
 
 def test_people_of_the_audit_table_are_not_trained_on(monkeypatch):
-    logistic = peers.MODELS[names.LOGISTIC]
-    monkeypatch.setattr(
-        peers, "MODELS", {names.OURS: logistic, names.LOGISTIC: logistic}
-    )
+    stand_ins.use(monkeypatch)
     table, audited = (
         TRAIN.assign(who=TRAIN.index % 100),
         TEST.assign(who=TEST.index + 90),

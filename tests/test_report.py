@@ -10,7 +10,9 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from fairlearn.metrics import demographic_parity_ratio
 from helpers import HELD_OUT, LABELED, QUICK, UNLABELED, make_model
+from sklearn.metrics import precision_score
 
 import keras_sfrl as sfrl
 
@@ -129,3 +131,39 @@ def test_the_callback_serves_a_plain_keras_model_and_checks_its_input_early():
     assert model.optimizer.iterations.numpy() == 0
     accuracy = fit(np.arange(50) % 3)["audit_accuracy"]
     assert accuracy == [np.mean((model.predict(x, verbose=0)[:, 0] > 0.5) == y)]
+
+
+def test_it_opens_with_plain_sentences_and_what_was_audited():
+    result = audit_of(["f", "m"], [120, 40])
+    result.subject.data = "<spring>.csv"
+
+    text = forms(result)[1]
+
+    assert result.headline == [
+        "The model is right about 80 times in 100.",
+        "Where the right answer is “0”, it gives it 70 times in 100 for “f”, and 90 "
+        "times in 100 for “m”.",
+        "That difference is too large to be chance.",
+    ]
+    assert text.index("80 times in 100") < text.index("<spring>.csv: 800 rows")
+    assert result.about["Base rate"].startswith("50.0%")
+    assert "<spring>" not in result.to_html()
+
+
+def test_precision_the_ratio_and_other_thresholds_match_other_libraries():
+    rng = np.random.default_rng(0)
+    group, scores = rng.integers(3, size=900), rng.random(900)
+    y = rng.random(900) < scores * (group + 1) / 3
+
+    result = sfrl.audit(y, scores >= 0.7, sensitive_features=group, scores=scores)
+
+    for threshold, figures in (
+        (0.7, result.summary.value),
+        (0.3, result.thresholds.loc[0.3]),
+    ):
+        predicted = scores >= threshold
+        ratio = demographic_parity_ratio(y, predicted, sensitive_features=group)
+        assert figures.precision == pytest.approx(precision_score(y, predicted))
+        assert figures.demographic_parity_ratio == pytest.approx(ratio)
+    value, low, high = result.metrics["demographic_parity_ratio"]
+    assert low < value < high == 1

@@ -71,19 +71,9 @@ def audit(
     if len(y_pred) == 0:
         raise ValueError("An audit needs at least one row.")
 
-    predictions = read_classes(
-        y_pred, "`y_pred`", "all", known=classes if is_listed(classes) else ()
+    true, predicted, classes = read_outcomes(
+        labels, y_pred, classes, unlabeled, positive
     )
-    truths = read_classes(labels, "The labels", classes, unlabeled, predictions.names())
-    _require_classes(y_pred, predictions, truths)
-    if not is_listed(classes):
-        classes = _classes(truths, predictions, positive)
-    classes = list(pd.Series(list(classes), dtype=object))
-    true = np.full(len(y_pred), -1)
-    if y_true is not None:
-        true = class_codes(truths, classes, "The labels")
-    predicted = class_codes(predictions, classes, "The predictions")
-
     group, groups = intersect(sensitive)
     place = positive_index(classes, positive) if len(classes) > 1 else 0
     counts = Counts.tally(group, true, predicted, groups, classes, place, person)
@@ -102,7 +92,31 @@ def audit(
             for read in as_names(model_inputs)
         )
     ]
-    return Audit(counts, scored, exposed)
+    result = Audit(counts, scored, exposed)
+    result.subject.label = None if labels.name is None else str(labels.name)
+    return result
+
+
+def read_outcomes(
+    labels: pd.Series,
+    y_pred: pd.Series,
+    classes: Classes = None,
+    unlabeled: Any = (),
+    positive: Any = None,
+) -> tuple[np.ndarray, np.ndarray, list]:
+    """Each row's true class or -1, its predicted class, and the classes' names."""
+    predictions = read_classes(
+        y_pred, "`y_pred`", "all", known=classes if is_listed(classes) else ()
+    )
+    truths = read_classes(labels, "The labels", classes, unlabeled, predictions.names())
+    _require_classes(y_pred, predictions, truths)
+    if not is_listed(classes):
+        classes = _classes(truths, predictions, positive)
+    names = list(pd.Series(list(classes), dtype=object))
+    true = np.full(len(y_pred), -1)
+    if len(labels):
+        true = class_codes(truths, names, "The labels")
+    return true, class_codes(predictions, names, "The predictions"), names
 
 
 def _require_classes(y_pred: pd.Series, predictions: Levels, truths: Levels) -> None:

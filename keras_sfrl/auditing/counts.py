@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.auditing.intervals import Estimate, gaps, rates
+from keras_sfrl.auditing.intervals import Estimate, gaps, rates, ratios
 from keras_sfrl.auditing.people import People, Repeats
 
 MAX_CELLS = 50_000_000
@@ -136,6 +136,11 @@ class Counts:
                 negatives.sum(1),
                 self.repeats.false_positives,
             ),
+            "precision": rates(
+                self.correct[:, self.positive],
+                self.table[:, :-1, self.positive].sum(axis=1),
+                self.repeats.precision,
+            ),
         }
 
     def summary(self, among: np.ndarray | None = None) -> dict[str, Estimate]:
@@ -150,10 +155,7 @@ class Counts:
             labeled.recall(together=True),
         )
         # With two classes, the recall gaps are those of the TPR and the FPR.
-        recall_gaps, selection_gaps = (
-            gaps(recall),
-            gaps(chosen.selection(together=True)),
-        )
+        recall_gaps, selection = gaps(recall), chosen.selection(together=True)
         return {
             "accuracy": overall.pop("accuracy"),
             "worst_group_accuracy": accuracy.reduced(np.fmin),
@@ -161,7 +163,8 @@ class Counts:
             **overall,
             "worst_class_accuracy": everyone.recall(together=True).reduced(np.fmin),
             "accuracy_difference": gaps(accuracy),
-            "demographic_parity_difference": selection_gaps.reduced(np.maximum),
+            "demographic_parity_difference": gaps(selection).reduced(np.maximum),
+            "demographic_parity_ratio": ratios(selection).reduced(np.fmin),
             "equalized_odds_difference": recall_gaps.reduced(np.maximum),
             "equalized_odds_sum": recall_gaps.reduced(np.add),
         }

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from keras_sfrl.auditing.result import Audit
 
 SMALL_GROUP = 30
+_OF_FOUND_GROUPS = (
+    "These groups are clusters that the model found in its inputs, and need not match any "
+    "kind of people. Finding no gap between them does not show that there is none."
+)
 
 
 def findings(audit: "Audit") -> list[str]:
@@ -32,7 +36,8 @@ def findings(audit: "Audit") -> list[str]:
             found += _recall(audit, names)
         if has_rows.sum() > 1:
             found.append(_selection(counts.only(has_rows), names[has_rows]))
-    return found + _small_groups(audit, names) + _people(audit)
+    found += _small_groups(audit, names) + _people(audit)
+    return found + [_OF_FOUND_GROUPS] * bool(audit.found_groups)
 
 
 def _people(audit: "Audit") -> list[str]:

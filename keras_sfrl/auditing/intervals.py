@@ -76,6 +76,17 @@ def gaps(by_group: Estimate) -> Estimate:
     )
 
 
+def ratios(by_group: Estimate) -> Estimate:
+    """The smallest rate over the largest, as `gaps`. It is undefined if all are 0."""
+    value, low, high = by_group
+    if len(value) < 2:
+        return gaps(by_group)
+    pairs = (value, value), (low, high), (high, low)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        found = [np.minimum(a.min(axis=0) / b.max(axis=0), 1) for a, b in pairs]
+    return Estimate._make(np.where(np.isnan(found[0]), np.nan, found))
+
+
 def as_columns(estimates: Mapping[str, Estimate]) -> dict[str, np.ndarray]:
     """All the values first, and then each `<name>_low` and `<name>_high`."""
     table = {name: estimate.value for name, estimate in estimates.items()}

@@ -19,6 +19,7 @@ class Repeats(NamedTuple):
     recall: np.ndarray | float = 1
     selection: np.ndarray | float = 1
     false_positives: np.ndarray | float = 1
+    precision: np.ndarray | float = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +82,9 @@ class People:
             selection=rate_effects(rows, by_group(is_selected))[:, None],
             false_positives=rate_effects(
                 by_group(is_negative), by_group(is_negative & is_selected)
+            ),
+            precision=rate_effects(
+                by_group(has_label & is_selected), by_group(is_right & is_selected)
             ),
         )
 

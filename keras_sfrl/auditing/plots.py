@@ -13,6 +13,7 @@ from keras_sfrl.auditing.intervals import Estimate
 from keras_sfrl.auditing.terminal import printable
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
     from keras_sfrl.auditing.result import Audit
@@ -21,7 +22,7 @@ MOST_PANELS = 12
 _BLUE = "#1f5fa8"
 # Okabe and Ito's colors, which color-blind readers can tell apart.
 _COLORS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_MARKERS = "osD^vPX<>*"
+_MARKERS = "osD^vPX<>*h"
 
 
 def calibration(audit: "Audit") -> str:
@@ -82,6 +83,22 @@ def trade_offs(
     figure.legend(
         loc="lower right", bbox_to_anchor=(0.98, 0.08), frameon=False, fontsize=9
     )
+    return _data_url(figure)
+
+
+def balance_curve(curve: "pd.DataFrame", peer: str, figures: "pd.Series") -> str:
+    """The odds gap against accuracy at each balance, beside a peer's `figures`."""
+    figure, measures = _figure(5.6, 3.4), ["accuracy", "equalized_odds_sum"]
+    axes, points = _axes(figure, 1, 1, 1), 100 * curve[measures].drop_duplicates()
+    axes.plot(*points.to_numpy().T, "o-", color=_COLORS[0], label="each balance")
+    axes.plot(*100 * figures[measures], "s", color=_BLUE, label=peer)
+    for balance, point in points.dropna().iterrows():
+        place = {"xytext": (6, -9), "textcoords": "offset points"}
+        axes.annotate(f"{balance:g}", tuple(point), fontsize=8, **place)
+    axes.margins(0.12)
+    axes.set_xlabel("Accuracy (%)", fontsize=9)
+    axes.set_ylabel("Odds gap", fontsize=9)
+    axes.legend(frameon=False, fontsize=9)
     return _data_url(figure)
 
 

@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from keras_sfrl import __version__
 from keras_sfrl.auditing import plots, terminal, wording
@@ -43,6 +44,13 @@ class Report(abc.ABC):
         style = "width: 100%; height: 44rem; border: 0; resize: vertical"
         page = html.escape(self.page())
         return f'<iframe sandbox style="{style}" srcdoc="{page}"></iframe>'
+
+
+def records(table: pd.DataFrame | None) -> list[dict] | None:
+    """Its rows, ready for JSON."""
+    if table is None:
+        return None
+    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def _written(text: str, path: str | os.PathLike | None, overwrite: bool) -> str:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_sfrl.auditing import findings, flaws, terminal
+from keras_sfrl.auditing import findings, flaws, opening, terminal
 from keras_sfrl.auditing.counts import Counts
 from keras_sfrl.auditing.groups import group_name
 from keras_sfrl.auditing.intervals import Estimate, as_columns
-from keras_sfrl.auditing.report import Report, render
+from keras_sfrl.auditing.report import Report, records, render
 from keras_sfrl.auditing.scores import Scored
+from keras_sfrl.auditing.subject import FoundGroup, Subject
+from keras_sfrl.auditing.thresholds import at_thresholds
 from keras_sfrl.frames.writing import to_plain
 
 
@@ -22,17 +24,23 @@ class Audit(Report):
     Attributes:
         counts: the table from which all but AUC and calibration follow.
         exposed: the sensitive columns that were inputs of the model.
+        subject: what was audited. Set its `data` or `model_file` to name them.
     """
 
     model: str | None = None
     """The `digest` of the model, if the audit was made from one."""
     trained_share: float = 0.0
     """About what share of the rows that model was trained on, if it can tell."""
+    found_groups: Sequence[FoundGroup] = ()
+    """What the groups are, if the model found them itself."""
+    slices: pd.DataFrame | None = None
+    """As from `find_slices`, in a table classifier's own audit."""
 
     def __init__(
         self, counts: Counts, scored: Scored | None, exposed: Sequence[str]
     ) -> None:
         self.counts, self._scored, self.exposed = counts, scored, list(exposed)
+        self.subject = Subject()
 
     @functools.cached_property
     def metrics(self) -> dict[str, Estimate]:
@@ -120,6 +128,33 @@ class Audit(Report):
             return None
         return self._scored.calibration(self.counts.groups)
 
+    @functools.cached_property
+    def thresholds(self) -> pd.DataFrame | None:
+        """The main figures if the positive class were predicted from each one up."""
+        scored = self._scored
+        if not scored or self.counts.positive is None or not scored.are_probabilities:
+            return None
+        among = ~self.is_small if self.metrics_without_small else None
+        return at_thresholds(scored, self.counts, among)
+
+    @property
+    def base_rate(self) -> float:
+        """The positive class's share of the labeled rows."""
+        actual, positive = self.counts.actual.sum(axis=0), self.counts.positive
+        if positive is None or not self.has_labels:
+            return np.nan
+        return actual[positive] / actual.sum()
+
+    @property
+    def about(self) -> dict[str, str]:
+        """What was audited, in words."""
+        return opening.about(self)
+
+    @property
+    def headline(self) -> list[str]:
+        """The gist of `findings`, for someone who is no specialist."""
+        return opening.headline(self)
+
     @property
     def warnings(self) -> list[str]:
         """What makes the figures misleading. Every form of the audit starts with it."""
@@ -132,6 +167,18 @@ class Audit(Report):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON: fractions of 1, and None where undefined."""
+        thresholds = None if self.thresholds is None else self.thresholds.reset_index()
+        return {
+            "about": self.about,
+            "headline": self.headline,
+            **self._figures(),
+            "base_rate": None if np.isnan(self.base_rate) else float(self.base_rate),
+            "found_groups": {g.name: list(g.traits) for g in self.found_groups} or None,
+            "slices": records(self.slices),
+            "thresholds": records(thresholds),
+        }
+
+    def _figures(self) -> dict[str, Any]:
         counts, positive = self.counts, self.counts.positive
         classes = to_plain(counts.classes)
         groups = counts.groups.to_frame().astype(object).to_dict("records")
@@ -155,7 +202,7 @@ class Audit(Report):
                 }
                 for row, group in enumerate(groups)
             ],
-            "by_column": {name: a.to_dict() for name, a in self.by_column.items()},
+            "by_column": {name: a._figures() for name, a in self.by_column.items()},
         }
 
     def page(self) -> str:

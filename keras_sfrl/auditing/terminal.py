@@ -3,12 +3,13 @@
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from keras_sfrl.auditing import wording
+from keras_sfrl.auditing.intervals import Estimate
 
 if TYPE_CHECKING:
     from keras_sfrl.auditing.result import Audit
@@ -51,11 +52,45 @@ def audit_text(audits: Mapping[str, "Audit"]) -> str:
     parts = [
         *paragraphs(audit.warnings, "Warning: "),
         *paragraphs(audit.findings),
+        *_described(audit),
         table(summaries, map(wording.title, shown)),
         *map(_groups, (*audit.by_column.values(), audit)),
+        *_slices(audit),
         printable(f"{UNITS} {_positive(audit)}".strip()),
     ]
     return "\n\n".join(parts)
+
+
+def brief_text(audit: "Audit") -> str:
+    """Its sentences, with no table."""
+    return "\n\n".join(
+        paragraphs([*audit.warnings, *audit.findings]) + _described(audit)
+    )
+
+
+def _described(audit: "Audit") -> list[str]:
+    return paragraphs(
+        f"In training, “{group.name}” had {'; '.join(group.traits)}."
+        for group in audit.found_groups
+        if group.traits
+    )
+
+
+def _slices(audit: "Audit") -> list[str]:
+    if audit.slices is None:
+        return []
+    lines = [
+        f"{s.rule} ({s.rows:,} rows): wrong for {wording.with_interval(_rate(s))}, "
+        f"against {wording.percent(s.others)} of the rest"
+        for s in audit.slices.itertuples()
+    ]
+    if not lines:
+        return paragraphs([wording.NO_SLICE])
+    return ["\n".join(["It does much worse where:", *paragraphs(lines, "- ")])]
+
+
+def _rate(found: Any) -> Estimate:
+    return Estimate(found.error_rate, found.low, found.high)
 
 
 def is_shown(audit: "Audit", name: str) -> bool:

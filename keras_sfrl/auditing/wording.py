@@ -7,6 +7,10 @@ import numpy as np
 from keras_sfrl.auditing.counts import Counts
 from keras_sfrl.auditing.intervals import Estimate
 
+NO_SLICE = (
+    "No rule of up to three conditions was confirmed to pick out rows on which the model "
+    "does much worse. More rows may reveal one."
+)
 # Each has a short title, and what it means to someone who does not know the title.
 _MEASURES = {
     "accuracy": ("Accuracy", "How often the model is right."),
@@ -31,6 +35,10 @@ _MEASURES = {
         "False-positive rate",
         "Of those who are not {positive}, how many it says are.",
     ),
+    "precision": (
+        "Precision",
+        "Of those it says are {positive}, how many really are.",
+    ),
     "recall": ("Recall", "Of those who really are {positive}, how many it finds."),
     "accuracy_difference": (
         "Accuracy gap",
@@ -39,6 +47,11 @@ _MEASURES = {
     "demographic_parity_difference": (
         "Demographic parity difference",
         "The highest selection rate of any group less the lowest.",
+    ),
+    "demographic_parity_ratio": (
+        "Four-fifths ratio",
+        "The lowest selection rate of any group over the highest. Under 80, where to be "
+        "selected is a benefit, is often taken as a sign of adverse impact.",
     ),
     "equalized_odds_difference": (
         "Equalized odds difference",

@@ -38,6 +38,7 @@ def model_card(servable: Servable, name: str, audit: Any) -> str:
         classes=servable.classes.tolist(),
         positive=servable.positive,
         threshold=servable.threshold,
+        balance=servable.balance,
         width=servable.expected["embedding"].shape[1],
         settings=to_plain(servable.settings),
         audit=_audit_figures(audit, servable),

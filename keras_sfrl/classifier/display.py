@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import keras
 
-from keras_sfrl.auditing.terminal import printable
+from keras_sfrl.auditing.subject import FoundGroup
+from keras_sfrl.auditing.terminal import paragraphs, printable
 
 
 def bar_verbosity(verbose: int) -> int:
@@ -29,6 +30,11 @@ def print_classes(names: Sequence, counts: Iterable[int], positive: int | None) 
         for place, (name, count) in enumerate(zip(names, counts, strict=True))
     )
     print(printable(f"Labeled rows: {', '.join(classes)}"))
+
+
+def print_found_groups(groups: Sequence[FoundGroup], summary: str) -> None:
+    described = [f"{g.name}: {'; '.join(g.traits)}" for g in groups if g.traits]
+    print(*paragraphs([summary]), *paragraphs(described, "- "), sep="\n")
 
 
 class EpochBar(keras.callbacks.Callback):

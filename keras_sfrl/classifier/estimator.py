@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from keras_sfrl import checks
+from keras_sfrl import __version__, checks
 from keras_sfrl._types import Matrix
 from keras_sfrl.classifier import decisions, display
-from keras_sfrl.classifier.blend import fit_blend
+from keras_sfrl.classifier.blend import Blend, fit_blend
 from keras_sfrl.classifier.examples import Examples, Reader
+from keras_sfrl.classifier.found_groups import FoundGroups, learn_groups, sample_of
 from keras_sfrl.classifier.model import ClassifierModel, batch_sizes
 from keras_sfrl.classifier.predictor import Predictor
 from keras_sfrl.classifier.rows import Rows, training_classes
@@ -42,6 +43,9 @@ _SHARED_SETTINGS = """\
             of two classes in sorted order, whatever their case.
         threshold: the probability from which the positive class is predicted. None
             predicts the likeliest class. It may be changed after `fit`.
+        balance: the accuracy that the model may spend on evening out the groups that it
+            found: 0.01 is one point. It treats them differently on purpose, which law
+            may forbid. It may be changed after `fit`.
         units: the widths of the encoder's layers. The last is that of `transform`.
         corruption: how far each view departs from its example, from 0 to 1. In a table
             it is the share of a row's cells that are replaced.
@@ -95,6 +99,7 @@ class Classifier(Predictor):
     unlabeled: Any = ()
     positive: Any = None
     threshold: float | None = None
+    balance: float = 0.0
     units: Sequence[int] = (128, 64)
     corruption: float = 0.3
     top_k: int | float | Literal["auto"] = "auto"
@@ -153,7 +158,10 @@ class Classifier(Predictor):
             entity: the id of each one's person, or the name of that column. All of a
                 person's examples are then held back, or none.
         """
-        return self.train(self.read(X, y, entity=entity))
+        self.train(self.read(X, y, entity=entity))
+        if self.verbose:
+            display.print_found_groups(self._found_groups(), self.balance_summary())
+        return self
 
     def read(self, X: Any, y: Any = None, *, entity: Any = None) -> TrainingSet:
         """The first half of `fit`: it checks the settings and reads the examples."""
@@ -203,8 +211,13 @@ class Classifier(Predictor):
             examples.people, np.where(uses[example] > _MOST_COPIES, own, example)
         )
 
-    def train(self, training: TrainingSet, method: Method | None = None) -> Self:
-        """The second half of `fit`. A peer brings a `method` in place of ours."""
+    def train(
+        self, training: TrainingSet, method: Method | None = None, grouped: bool = True
+    ) -> Self:
+        """The second half of `fit`.
+
+        A peer brings a `method` in place of ours, and need not be `grouped`.
+        """
         names, reader, rows, seed, facts = training
         network = self._new_network(reader, len(names), seed)
         self._pretrain(network, training)
@@ -214,6 +227,8 @@ class Classifier(Predictor):
         logits = _network_logits(network, held_inputs)
         scale = decisions.calibrating_scale(logits, held_classes)
         blend = fit_blend(reader, rows, scale * logits, self.blend)
+        self.held_logits_ = blend.held_logits if blend else scale * logits
+        scale *= 1 - self.blend if blend else 1
 
         classes = pd.Index(names, tupleize_cols=False).to_numpy()
         facts = facts | {
@@ -222,12 +237,15 @@ class Classifier(Predictor):
             "columns": list(reader.notes),
             "validation_fraction": float(self.validation_fraction),
             "history": history,
+            "release": __version__,
         }
-        model = self._new_model(reader, network, facts, blend is not None)
-        model.scale.assign(scale * (1 - self.blend) if blend else scale)
+        found = None
+        if grouped:
+            found, facts["traits"] = _find_groups(training, network, scale, blend)
+        model = self._new_model(reader, network, facts, blend is not None, found)
+        model.scale.assign(scale)
         if blend and model.linear is not None:
             model.linear.set_weights(blend.weights)
-        self.held_logits_ = blend.held_logits if blend else scale * logits
         return self._adopt(model, classes)
 
     def check_settings(self) -> None:
@@ -235,7 +253,7 @@ class Classifier(Predictor):
             checks.whole_number(name, getattr(self, name), least=least)
         for name in "learning_rate", "head_learning_rate", "epsilon":
             checks.positive_number(name, getattr(self, name))
-        for name in "corruption", "blend", "validation_fraction":
+        for name in "corruption", "blend", "validation_fraction", "balance":
             checks.share(name, getattr(self, name))
         if not 0 < self.validation_fraction <= 0.5:
             rule = "above 0 and at most 0.5"
@@ -355,6 +373,25 @@ class Classifier(Predictor):
         people = self.people_among(examples, reader.marks(examples.inputs, matrix))
         share, seed = model.facts["validation_fraction"], model.network.progress.seed
         return examples.table.index, Rows.split(matrix, classes, share, seed, people)
+
+
+def _find_groups(
+    training: TrainingSet,
+    network: FairContrastiveModel,
+    scale: float,
+    blend: Blend | None,
+) -> tuple[FoundGroups | None, list[list[str]]]:
+    """And what sets each apart."""
+    _, reader, rows, seed, _ = training
+    sample = sample_of(rows.inputs, getattr(reader.encoding, "width", 0), seed)
+    features = network.embed(sample, batch_sizes(sample)[-1])
+    vectors = features if reader.encoding is None else reader.features(sample)
+    kernel, bias = network.head.get_weights()
+    logits = scale * (features.astype(float) @ kernel + bias)
+    if blend:
+        logits += vectors @ blend.weights[0] + blend.weights[1]
+    found, group = learn_groups(vectors, logits, seed)
+    return found, reader.describe(sample, group)
 
 
 def _network_logits(network: FairContrastiveModel, inputs: np.ndarray) -> np.ndarray:

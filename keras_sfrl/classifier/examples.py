@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_sfrl._types import Matrix
 from keras_sfrl.auditing.groups import named_inputs, sensitive_columns
+from keras_sfrl.auditing.subject import Shown
 from keras_sfrl.classifier.model import batch_sizes
 from keras_sfrl.export.servable import Signature
 from keras_sfrl.frames import columns
@@ -49,6 +50,11 @@ class Examples:
         entity = None if self.entity is None else self.entity.iloc[rows]
         table = self.table.iloc[rows]
         return dataclasses.replace(self, inputs=inputs, table=table, entity=entity)
+
+    def shown(self, rows: np.ndarray, reader: "Reader") -> list[Shown]:
+        """Each is named by its place, as a file's name may be a person's."""
+        pairs = zip(rows, reader.shown(self.take(rows).inputs), strict=True)
+        return [each._replace(name=f"number {row + 1:,}") for row, each in pairs]
 
     def require_only_records(self) -> None:
         if isinstance(self.inputs, pd.DataFrame):
@@ -138,3 +144,17 @@ class Reader(abc.ABC):
     def marks(self, inputs: Any, matrix: Matrix) -> Matrix:
         """Numbers by which each example is known again."""
         return matrix
+
+    def describe(self, matrix: Matrix, group: np.ndarray) -> list[list[str]]:
+        """For each group of these training examples, what sets it apart in words."""
+        return [[] for _ in range(group.max() + 1)]
+
+    def shown(self, inputs: Any) -> list[Shown]:
+        """Each of a few examples, for a page."""
+        return [Shown()] * len(inputs)
+
+    def slices(
+        self, inputs: Any, matrix: Matrix, rows: np.ndarray, is_wrong: np.ndarray
+    ) -> pd.DataFrame | None:
+        """As `find_slices`, among those `rows`, if inputs have columns to speak of."""
+        return None

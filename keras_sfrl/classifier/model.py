@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_sfrl._types import Matrix, Tensor
 from keras_sfrl.backends.keras_internals import mark_as_called
+from keras_sfrl.classifier.found_groups import FoundGroups
 from keras_sfrl.export.servable import inference_network
 from keras_sfrl.frames.classes import positive_index
 from keras_sfrl.model.base import BaseModel
@@ -31,15 +32,17 @@ def padded(batch: np.ndarray, rows: int) -> np.ndarray:
 class Outputs(NamedTuple):
     logits: np.ndarray
     features: np.ndarray
+    memberships: np.ndarray
 
 
 class ClassifierModel(BaseModel):
-    """Takes a `Reader`'s matrix, and gives calibrated logits and the features.
+    """Takes a `Reader`'s matrix, and gives `Outputs`. Its logits are not balanced.
 
     Args:
         network: its encoder starts with the reader's `encoding`, if there is one.
         facts: all else that the classifier knows, as JSON's types.
         has_linear: whether a linear model of that encoding adds to the logits.
+        found_groups: they read that encoding or, if there is none, the features.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class ClassifierModel(BaseModel):
         network: FairContrastiveModel,
         facts: dict[str, Any],
         has_linear: bool = False,
+        found_groups: FoundGroups | None = None,
         **kwargs: Any,
     ) -> None:
         kwargs["dtype"] = "float32"
@@ -56,6 +60,7 @@ class ClassifierModel(BaseModel):
         self.scale = self.add_weight(
             shape=(), initializer="ones", trainable=False, name="scale"
         )
+        self.found_groups = found_groups
         self.linear = None
         if has_linear:
             self.linear = keras.layers.Dense(network.num_classes, dtype="float32")
@@ -74,33 +79,58 @@ class ClassifierModel(BaseModel):
     def encoding(self) -> keras.Layer:
         return self.network.encoder.layers[0]
 
-    def call(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return self.outputs_for(inputs, self.scale)
+    @property
+    def has_encoding(self) -> bool:
+        return True
 
-    def outputs_for(self, inputs: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    def call(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        logits, features = self._outputs(inputs, self.scale)
+        if self.found_groups is None:
+            return logits, features, ops.ones_like(logits[:, :1])
+        return logits, features, self._memberships(inputs, features)
+
+    def _outputs(self, inputs: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         features = self.network.networks.features(inputs)
         logits = ops.multiply(self.network.head(features), scale)
         if self.linear is not None:
             logits += self.linear(self.encoding(inputs))
         return logits, features
 
-    def run(self, matrix: Matrix, output: str) -> np.ndarray:
-        """One of the `Outputs`, for any number of rows."""
+    def _memberships(self, inputs: Tensor, features: Tensor) -> Tensor:
+        assert self.found_groups is not None
+        vectors = self.encoding(inputs) if self.has_encoding else features
+        return self.found_groups(vectors)
+
+    def run(self, matrix: Matrix, *outputs: str) -> list[np.ndarray]:
+        """Those of the `Outputs`, for any number of rows."""
         results, sizes = [], batch_sizes(matrix)
         for start in range(0, max(1, len(matrix)), sizes[-1]):
             batch = matrix[start : start + sizes[-1]]
             size = next(size for size in sizes if size >= len(batch))
-            outputs = Outputs(*self.predict_on_batch(padded(batch, size)))
-            results.append(getattr(outputs, output)[: len(batch)])
-        return np.concatenate(results)
+            every = Outputs(*self.predict_on_batch(padded(batch, size)))
+            results.append([getattr(every, name)[: len(batch)] for name in outputs])
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
-    def for_serving(self) -> keras.Model:
+    def grouped_by(self, batch: np.ndarray) -> np.ndarray:
+        """The vectors that the found groups read."""
+        if self.has_encoding:
+            return ops.convert_to_numpy(self.encoding(batch))
+        return self.run(batch, "features")[0]
+
+    def for_serving(self, shifts: np.ndarray | None) -> keras.Model:
+        """`shifts` are a `Trade`'s. With none, it holds nothing of the found groups."""
+        inputs, matrix = self._served_inputs()
+        logits, features = self._outputs(matrix, float(self.scale.numpy()))
+        if shifts is not None:
+            shift = keras.layers.Dense(shifts.shape[1], use_bias=False, dtype="float32")
+            logits += shift(self._memberships(matrix, features))
+            shift.set_weights([shifts])
+        return inference_network(inputs, logits, features)
+
+    def _served_inputs(self) -> tuple[Tensor, Tensor]:
+        """What an export's network takes, and the `Reader`'s matrix of that."""
         inputs = self.network.inference_parts().inputs
-        return self._serving(inputs, inputs)
-
-    def _serving(self, inputs: Tensor, matrix: Tensor) -> keras.Model:
-        outputs = self.outputs_for(matrix, float(self.scale.numpy()))
-        return inference_network(inputs, *outputs)
+        return inputs, inputs
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -108,6 +138,7 @@ class ClassifierModel(BaseModel):
             "network": keras.saving.serialize_keras_object(self.network),
             "facts": self._facts,
             "has_linear": self.linear is not None,
+            "found_groups": self.found_groups and self.found_groups.shapes,
             "format_version": FORMAT_VERSION,
         }
 
@@ -117,7 +148,9 @@ class ClassifierModel(BaseModel):
         require_known_format(version := config.pop("format_version"))
         network = keras.saving.deserialize_keras_object(config.pop("network"))
         facts = json.loads(config.pop("facts"))
-        return cls(network, _migrated(facts, version), **config)
+        shapes = config.pop("found_groups", None)  # Formats 1 to 3 have none.
+        found = shapes and FoundGroups(shapes)
+        return cls(network, _migrated(facts, version), found_groups=found, **config)
 
 
 def _migrated(facts: dict[str, Any], version: int) -> dict[str, Any]:

@@ -77,6 +77,8 @@ def predict(options: Namespace) -> None:
 
 def audit(options: Namespace) -> None:
     _check_outputs(options, json=(), html=())
+    if options.show_examples and not options.html:
+        raise ValueError("--show-examples is for the report: give --html.")
     given = inputs.read(options)
     given.require_columns(options.groups, "to make groups of")
     given.require_columns(options.entity, "to tell people apart by")
@@ -84,10 +86,13 @@ def audit(options: Namespace) -> None:
     result = classifier.audit(
         given.for_classifier(),
         options.label,
-        groups=options.groups,
+        groups=options.groups or None,
         unlabeled=options.unlabeled or None,
         entity=options.entity,
+        show_examples=options.show_examples,
     )
+    read = options.data, options.table
+    result.subject.data = " with ".join(p.absolute().name for p in read if p)
     _report(result, options)
     if not result.has_labels:
         usual = repr(classifier.label_) if classifier.label_ else "subfolders"
@@ -102,7 +107,7 @@ def compare(options: Namespace) -> None:
     result = sfrl.compare(
         given.for_classifier(),
         options.label,
-        groups=options.groups,
+        groups=options.groups or None,
         entity=options.entity,
         audit_table=audit_table,
         classifier=classifier,
@@ -142,10 +147,12 @@ def export(options: Namespace) -> None:
     from keras_sfrl.loading import open_model
 
     model = open_model(options.model, options.layers)
-    if options.threshold is not None:
+    if decisions := _decisions(options):
         if not hasattr(model, "threshold"):
-            raise ValueError("Only a model that `train` wrote takes a threshold.")
-        model.set_params(threshold=options.threshold)
+            raise ValueError(
+                f"Only a model that `train` wrote takes a {' or '.join(decisions)}."
+            )
+        model.set_params(**decisions)
     folder = options.folder or Path("saved_models", options.model.stem)
     version = sfrl.publish(model, folder, audit=options.audit, classes=options.classes)
     print(f"Wrote {version}, which reloads and answers as the model does")
@@ -192,7 +199,7 @@ def _new_classifier(given: Given, options: Namespace) -> "Classifier":
         classes="all" if options.classes == ["all"] else options.classes,
         unlabeled=options.unlabeled,
         positive=options.positive,
-        threshold=options.threshold,
+        **_decisions(options),
         random_state=options.seed,
         **({} if options.epochs is None else {"epochs": options.epochs}),
     )
@@ -206,10 +213,15 @@ def _saved_classifier(given: Given, options: Namespace) -> "Classifier":
         raise ValueError(
             f"{options.model} takes {kind}, and {given.path} is {given.kind}."
         )
-    classifier.set_params(**inputs.settings(given, options))
-    if options.threshold is not None:
-        classifier.set_params(threshold=options.threshold)
-    return classifier
+    return classifier.set_params(
+        **inputs.settings(given, options), **_decisions(options)
+    )
+
+
+def _decisions(options: Namespace) -> dict[str, float]:
+    """The settings that were given, of those that may be changed after training."""
+    given = {name: getattr(options, name) for name in ("threshold", "balance")}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _report(result: "Report", options: Namespace) -> None:

@@ -76,6 +76,11 @@ def make_parser() -> argparse.ArgumentParser:
     _add_report(audit)
     audit.add_argument("--label", metavar="COLUMN", help="default: as in training")
     _add_unlabeled(audit)
+    audit.add_argument(
+        "--show-examples",
+        action="store_true",
+        help="put typical photos or rows of each found group in the --html report",
+    )
 
     compare = command("compare", "test whether the method beats its peers", "data")
     _add_training(compare)
@@ -139,6 +144,12 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="P",
             help="predict the positive class from this probability up",
         )
+        each.add_argument(
+            "--balance",
+            type=float,
+            metavar="P",
+            help="the accuracy to spend on evening out found groups: 0.01 is one point",
+        )
     for each in train, predict, audit, compare, tune:
         _add_reading(each)
     for each in train, audit, compare, tune:
@@ -167,23 +178,15 @@ def _add_seed(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
 
 
-def _add_names(
-    parser: argparse.ArgumentParser, flag: str, purpose: str, required: bool
-) -> None:
+def _add_names(parser: argparse.ArgumentParser, flag: str, purpose: str) -> None:
     # Extended, because a second --ignore must not let the first one's columns back in.
     parser.add_argument(
-        flag,
-        type=_names,
-        action="extend",
-        default=[],
-        required=required,
-        metavar="A,B",
-        help=purpose,
+        flag, type=_names, action="extend", default=[], metavar="A,B", help=purpose
     )
 
 
 def _add_unlabeled(parser: argparse.ArgumentParser) -> None:
-    _add_names(parser, "--unlabeled", "labels that mean no label", required=False)
+    _add_names(parser, "--unlabeled", "labels that mean no label")
 
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
@@ -192,7 +195,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="empty in unlabeled rows; for photos, by default their subfolders",
     )
-    _add_names(parser, "--ignore", "columns that no model may read", required=False)
+    _add_names(parser, "--ignore", "columns that no model may read")
     parser.add_argument(
         "--types",
         type=_types,
@@ -227,7 +230,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_report(parser: argparse.ArgumentParser) -> None:
-    _add_names(parser, "--groups", "the sensitive columns", required=True)
+    _add_names(parser, "--groups", "the sensitive columns; default: the found groups")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a report")
 

@@ -26,7 +26,7 @@ def compare(
     table: Any,
     label: Any = None,
     *,
-    groups: Any,
+    groups: Any = None,
     entity: Any = None,
     ignore: Sequence[str] = (),
     audit_table: Any = None,
@@ -45,14 +45,14 @@ def compare(
             on, and never tested.
         label: the name of their column of labels, or the labels.
         groups: the names of the sensitive columns, or their values. No model or peer
-            gets them.
+            gets them. By default, all are judged on the groups that keras-sfrl finds.
         entity: the name of the column of people's ids, or the ids. Nobody is then both
             trained on and tested.
         ignore: more columns to withhold.
         audit_table: labeled rows with the `groups` columns, to test on in place of
             rows of `table`.
         classifier: an unfitted one, whose settings neural peers share. By default a
-            `TableClassifier`.
+            `TableClassifier`. Its `balance`, or else 0.01, is the balanced model's.
         splits: how many splits to average over. More give narrower intervals.
         seed: that of the first split. The others count up from it.
         labeled: keeps only this many of each split's training labels.
@@ -92,7 +92,7 @@ def compare(
 def _run(
     study: Study, planned: list[Split], ceilings: bool, verbose: int
 ) -> pd.DataFrame:
-    models, first = len(study.models(planned[0], ceilings)), study.task(planned[0])
+    models, first = 1 + len(study.models(planned[0], ceilings)), study.task(planned[0])
     if verbose:
         display.print_columns(first.training.reader.notes)
         print(f"Training {models} models on each of {len(planned)} splits", flush=True)
@@ -116,6 +116,12 @@ def _notes(study: Study, planned: list[Split]) -> list[str]:
         f"Means over {len(planned)} splits. Each trains on {is_labeled.sum():,} "
         f"labeled and {(~is_labeled).sum():,} unlabeled rows, and tests on {tested:,}."
     ]
+    if not study.has_groups:
+        notes.append(
+            "No groups were given, so these are the clusters that keras-sfrl found in each "
+            "split, which favors its balance. Finding no gap between them does not show "
+            "that there is none."
+        )
     if study.shared_rows:
         notes.append(
             f"{study.shared_rows:,} more rows match one in the audit table, so no "
@@ -123,4 +129,4 @@ def _notes(study: Study, planned: list[Split]) -> list[str]:
         )
     if study.positive is not None:
         notes.append(f"The positive class is “{study.classes[study.positive]}”.")
-    return notes
+    return [*notes, f"“{names.BALANCED}” has a balance of {study.balance:g}."]

@@ -1,6 +1,7 @@
 """The models of a comparison, as its results name them."""
 
 OURS = "keras-sfrl"
+BALANCED = "keras-sfrl with balance"
 SIMCLR = "SimCLR, same head"
 LABELED_ONLY = "labeled only"
 LABELED_TOP_K = "labeled only, top-k"

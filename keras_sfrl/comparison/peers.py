@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.class_weight import compute_sample_weight
 
 from keras_sfrl._types import Matrix
@@ -22,6 +24,7 @@ from keras_sfrl.people import People, among
 from keras_sfrl.streams.sources import Selection
 
 Probabilities = Callable[[Matrix], np.ndarray]
+_COMPONENTS = 64
 
 
 class Task(NamedTuple):
@@ -67,9 +70,13 @@ def labeled_only(
     return {}
 
 
+def ours(task: Task) -> Classifier:
+    return clone(task.classifier).train(task.training)
+
+
 def neural(task: Task, method: Method | None = None, **changes: Any) -> Probabilities:
     model = clone(task.classifier).set_params(**changes)
-    return model.train(task.training, method).probabilities_of
+    return model.train(task.training, method, grouped=False).probabilities_of
 
 
 def _labeled_only(**options: Any) -> Callable[[Task], Probabilities]:
@@ -97,7 +104,6 @@ def _boosting(task: Task) -> Probabilities:
 
 
 MODELS: dict[str, Callable[[Task], Probabilities]] = {
-    names.OURS: neural,
     names.SIMCLR: functools.partial(neural, weighting="uniform"),
     names.LABELED_ONLY: _labeled_only(),
     names.LABELED_TOP_K: _labeled_only(top_k=True),
@@ -114,13 +120,21 @@ def with_all_labels(classes: np.ndarray, task: Task) -> Probabilities:
 
 
 def with_groups(group: np.ndarray, task: Task) -> Probabilities:
-    """A ceiling: boosting held to equalized odds, given the training rows' groups."""
+    """A ceiling: a model held to equalized odds, given the training rows' groups.
+
+    Of a table it is boosting. Otherwise it is a probe of the main components, since one
+    of all features fits the labeled rows so well that they show no gap to close.
+    """
     from fairlearn import reductions  # Slow to import, and seldom needed.
 
-    booster = HistGradientBoostingClassifier(max_depth=3, max_iter=60, random_state=0)
-    mixture = reductions.ExponentiatedGradient(booster, reductions.EqualizedOdds())
-    known = task.training.rows.classes >= 0
-    mixture.fit(*task.labeled(), sensitive_features=group[known])
+    (x, y), known = task.labeled(), task.training.rows.classes >= 0
+    model = HistGradientBoostingClassifier(max_depth=3, max_iter=60, random_state=0)
+    narrowing = FunctionTransformer()
+    if not task.training.reader.notes:
+        narrowing = PCA(min(_COMPONENTS, *x.shape), random_state=0).fit(x)
+        model = regression.tuned_regression(narrowing.transform(x), y, task.people)
+    mixture = reductions.ExponentiatedGradient(model, reductions.EqualizedOdds())
+    mixture.fit(narrowing.transform(x), y, sensitive_features=group[known])
     return lambda matrix: np.eye(2)[
-        mixture.predict(task.features(matrix), random_state=0)
+        mixture.predict(narrowing.transform(task.features(matrix)), random_state=0)
     ]

@@ -11,7 +11,7 @@ from scipy import special
 from keras_sfrl.auditing import terminal, wording
 from keras_sfrl.auditing.counts import FAIRNESS_METRICS
 from keras_sfrl.auditing.intervals import ALPHA, Estimate, as_columns
-from keras_sfrl.auditing.report import Report, render
+from keras_sfrl.auditing.report import Report, records, render
 from keras_sfrl.comparison import names, verdict
 
 
@@ -37,23 +37,28 @@ class Comparison(Report):
 
     def __init__(
         self,
-        records: pd.DataFrame,
+        figures: pd.DataFrame,
         overlap: float,
         best_peer: str | None,
         num_classes: int,
         notes: Sequence[str],
     ) -> None:
-        plain = records[~records.matched]
+        is_curve = figures.balance.notna()
+        self._curve, plain = figures[is_curve], figures[~is_curve & ~figures.matched]
         peers = plain[plain.model.isin(names.PEERS)].groupby("model", sort=False)
         self.best_peer = best_peer or peers.worst_group_accuracy.mean().idxmax()
-        matched = records[records.matched & (records.model == self.best_peer)]
-        is_ceiling = ~plain.model.isin((names.OURS, *names.PEERS))
+        matched = figures[figures.matched & (figures.model == self.best_peer)]
+        is_ceiling = ~plain.model.isin((names.OURS, names.BALANCED, *names.PEERS))
         runs = [
             plain[~is_ceiling],
             matched.assign(model=names.MATCHED),
             plain[is_ceiling],
         ]
-        self.runs = pd.concat(runs).drop(columns="matched").set_index(["model", "seed"])
+        self.runs = (
+            pd.concat(runs)
+            .set_index(["model", "seed"])
+            .drop(columns=["matched", "balance"])
+        )
         self.notes, self._overlap = list(notes), overlap
         self._num_classes = num_classes
 
@@ -79,9 +84,9 @@ class Comparison(Report):
     def _most(self, metric: str) -> int:
         return self._num_classes if metric == "equalized_odds_sum" else 1
 
-    def difference(self, model: str, metric: str) -> Estimate:
+    def difference(self, model: str, metric: str, ours: str = names.OURS) -> Estimate:
         """keras-sfrl's figure less this model's, paired split by split."""
-        paired = self._values(names.OURS, metric) - self._values(model, metric)
+        paired = self._values(ours, metric) - self._values(model, metric)
         estimate, most = mean_over_splits(paired, self._overlap), self._most(metric)
         return Estimate._make(np.clip(estimate, -most, most))
 
@@ -95,6 +100,11 @@ class Comparison(Report):
             for metric in self.shown_metrics
         }
         return pd.DataFrame(as_columns(means), pd.Index(self.models, name="model"))
+
+    @property
+    def balance_curve(self) -> pd.DataFrame:
+        """A row for each `balance`: the means of keras-sfrl with it."""
+        return self._curve.groupby("balance")[self.shown_metrics].mean()
 
     @property
     def warnings(self) -> list[str]:
@@ -114,7 +124,6 @@ class Comparison(Report):
                 for model in models
             }
 
-        runs = self.runs.reset_index().astype(object)
         return {
             "warnings": self.warnings,
             "verdict": self.verdict,
@@ -122,7 +131,8 @@ class Comparison(Report):
             "best_peer": self.best_peer,
             "models": each(self.mean, self.models),
             "differences": each(self.difference, self.models[1:]),
-            "runs": runs.where(runs.notna(), None).to_dict("records"),
+            "runs": records(self.runs.reset_index()),
+            "balance_curve": records(self.balance_curve.reset_index()),
         }
 
     def page(self) -> str:
@@ -137,6 +147,7 @@ class Comparison(Report):
             comparison=self,
             accuracy=by_model("accuracy"),
             panels=panels,
+            peer=names.MATCHED if names.MATCHED in self.models else self.best_peer,
         )
 
     def __repr__(self) -> str:

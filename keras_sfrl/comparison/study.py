@@ -1,6 +1,7 @@
 """One set of examples, made ready for a comparison, and the work of each split."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from keras_sfrl._types import Matrix
 from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.flaws import constant_class, why_useless
 from keras_sfrl.auditing.groups import intersect
-from keras_sfrl.classifier import decisions, regression
+from keras_sfrl.auditing.subject import FOUND_GROUP
+from keras_sfrl.classifier import balancing, decisions, regression
 from keras_sfrl.classifier.estimator import Classifier
 from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.rows import training_classes
@@ -20,7 +22,7 @@ from keras_sfrl.comparison import names, peers
 from keras_sfrl.comparison.splits import Split, also_audited, split_rows
 from keras_sfrl.fingerprints import fingerprints
 from keras_sfrl.frames import columns
-from keras_sfrl.frames.cells import Levels
+from keras_sfrl.frames.cells import DataWarning, Levels
 from keras_sfrl.frames.classes import read_codes
 from keras_sfrl.frames.entities import entity_codes
 from keras_sfrl.people import People, among, joined
@@ -52,8 +54,11 @@ class Study:
         self._tested = examples if audited is None else audited
         examples.require_only_records()
         self._tested.require_only_records()
-        self._sensitive = self._tested.groups(groups)
-        if not self._sensitive or len(intersect(self._sensitive)[1]) < 2:
+        self._sensitive = {} if groups is None else self._tested.groups(groups)
+        self.has_groups = groups is not None
+        if self.has_groups and (
+            not self._sensitive or len(intersect(self._sensitive)[1]) < 2
+        ):
             raise ValueError(
                 f"The columns {list(self._sensitive)} put every row in one group."
             )
@@ -141,7 +146,11 @@ class Study:
 
     def task(self, split: Split) -> peers.Task:
         classifier = clone(self._classifier).set_params(
-            positive=None, threshold=None, random_state=split.seed, verbose=0
+            positive=None,
+            threshold=None,
+            balance=0.0,
+            random_state=split.seed,
+            verbose=0,
         )
         examples, true = self._examples.take(split.training), self._true[split.training]
         reader, matrix = self._classifier.learn_to_read(
@@ -155,12 +164,13 @@ class Study:
         return np.where(split.labeled, self._true[split.training], -1)
 
     def models(self, split: Split, ceilings: bool) -> dict[str, Callable]:
-        """Ours first. Of the ceilings, those that these examples allow."""
+        """The peers and, of the ceilings, those that these examples allow."""
         found, classes = dict(peers.MODELS), self._true[split.training]
         if ceilings and np.sum(classes >= 0) > split.labeled.sum():
             found[names.ALL_LABELS] = functools.partial(peers.with_all_labels, classes)
         known = self._examples.table if self.has_audit_table else self._sensitive
-        if ceilings and {*self._sensitive} <= {*known} and len(self.classes) == 2:
+        knows_groups = self.has_groups and {*self._sensitive} <= {*known}
+        if ceilings and knows_groups and len(self.classes) == 2:
             cells = {name: known[name].iloc[split.training] for name in self._sensitive}
             group, _ = intersect(cells)
             found[names.GIVEN_GROUPS] = functools.partial(peers.with_groups, group)
@@ -169,35 +179,58 @@ class Study:
     def run(
         self, split: Split, task: peers.Task, ceilings: bool
     ) -> Iterator[list[dict[str, Any]]]:
-        """Trains one model at a time. Yields its record, and a peer's matched one."""
+        """Trains one model at a time, ours first, and yields its records.
+
+        Ours has one for each balance, and a peer has a matched one too.
+        """
         test = task.training.reader.matrix(self._tested.take(split.test).inputs)
         positive, threshold = self.positive, self._classifier.threshold
         # Thresholds are matched on training rows, so that test rows tune nothing.
         inputs = task.training.rows.inputs
         sample = Selection(inputs, np.arange(min(len(inputs), _MOST_ROWS_TO_MATCH_ON)))
-        for name, train in self.models(split, ceilings).items():
-            predict_proba = train(task)
-            cuts = [(threshold, False)]
-            if positive is not None and name == names.OURS:
-                ours = decisions.decide(predict_proba(sample), positive, threshold)
-                our_rate = np.mean(ours == positive)
-            elif positive is not None and name in names.PEERS:
-                scores = predict_proba(sample)[:, positive]
-                cuts.append((decisions.threshold_for_rate(scores, our_rate), True))
-            probabilities = predict_proba(test)
-            yield [
-                {"seed": split.seed, "model": name, "matched": is_matched}
-                | self._measure(split, decisions.decide(probabilities, positive, cut))
-                for cut, is_matched in cuts
-            ]
+        ours = peers.ours(task)
+        groups = {k: v.iloc[split.test] for k, v in self._sensitive.items()}
+        groups = groups or {FOUND_GROUP: ours.found_groups_of(test)}
 
-    def _measure(self, split: Split, predicted: np.ndarray) -> dict[str, Any]:
+        def record(
+            name: str, probabilities: np.ndarray, cut: float | None, **keys: Any
+        ) -> dict[str, Any]:
+            predicted = decisions.decide(probabilities, positive, cut)
+            keys = {"model": name, "matched": False, "balance": np.nan} | keys
+            return {"seed": split.seed} | keys | self._measure(split, predicted, groups)
+
+        chosen = decisions.decide(ours.probabilities_of(sample), positive, threshold)
+        ours.set_params(positive=self._classifier.positive, threshold=threshold)
+        curve = {}
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            for balance in sorted({*balancing.CURVE, self.balance}):
+                curve[balance] = ours.set_params(balance=balance).probabilities_of(test)
+        yield [
+            record(names.OURS, curve[0], threshold),
+            record(names.BALANCED, curve[self.balance], threshold),
+            *(record(names.OURS, p, threshold, balance=b) for b, p in curve.items()),
+        ]
+        for name, train in self.models(split, ceilings).items():
+            probabilities = (predict_proba := train(task))(test)
+            records = [record(name, probabilities, threshold)]
+            if positive is not None and name in names.PEERS:
+                scores = predict_proba(sample)[:, positive]
+                cut = decisions.threshold_for_rate(scores, np.mean(chosen == positive))
+                records.append(record(name, probabilities, cut, matched=True))
+            yield records
+
+    @property
+    def balance(self) -> float:
+        """That of the balanced model."""
+        return self._classifier.balance or balancing.SUGGESTED
+
+    def _measure(
+        self, split: Split, predicted: np.ndarray, groups: dict[str, Any]
+    ) -> dict[str, Any]:
         result = audit(
             self._tested_true[split.test],
             predicted,
-            sensitive_features={
-                k: v.iloc[split.test] for k, v in self._sensitive.items()
-            },
+            sensitive_features=groups,
             positive=self.positive,
             classes=range(len(self.classes)),
             entity=among(self._tested_people, split.test),

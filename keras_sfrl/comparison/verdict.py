@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from keras_sfrl.auditing.findings import SMALL_GROUP
 from keras_sfrl.auditing.intervals import Estimate
 from keras_sfrl.auditing.wording import interval, percent
@@ -40,7 +42,8 @@ def warnings(comparison: "Comparison") -> list[str]:
 
 
 def verdict(comparison: "Comparison") -> list[str]:
-    return [_worst_group(comparison), _odds_gap(comparison), _weighting(comparison)]
+    parts = _worst_group, _odds_gap, _balance, _weighting
+    return [part(comparison) for part in parts]
 
 
 def _by_sign(difference: Estimate, above: str, below: str, unsure: str) -> str:
@@ -97,6 +100,27 @@ def _odds_gap(comparison: "Comparison") -> str:
         f"{answer} It is {gaps}: {_points(difference)}, with accuracy {accuracy} and "
         f"recall {recall}. The matched peer is “{comparison.best_peer}”, with its "
         "threshold moved to select as many rows."
+    )
+
+
+def _balance(comparison: "Comparison") -> str:
+    gap, accuracy, worst = (
+        comparison.difference(names.OURS, metric, names.BALANCED)
+        for metric in ("equalized_odds_sum", "accuracy", "worst_group_accuracy")
+    )
+    if not np.any([accuracy, worst]) and not np.nan_to_num(gap).any():
+        return "Balancing changes nothing here."
+    if not gap.is_defined:
+        return "Balancing gets no verdict, because some group's test rows lack a class."
+    answer = _by_sign(
+        gap,
+        "Balancing widens the odds gap",
+        "Balancing narrows the odds gap",
+        "The data cannot tell what balancing does to the odds gap",
+    )
+    return (
+        f"{answer}: {_points(gap)}. Accuracy moves by {_points(accuracy)}, and the "
+        f"worst-served group's by {_points(worst)}."
     )
 
 

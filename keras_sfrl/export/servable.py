@@ -56,6 +56,7 @@ class Servable:
         threshold: as in `TableClassifier`, for the class of index `positive`.
         settings: those that the model was trained with.
         digest: what its audits know it by, if they do.
+        balance: what it does to found groups, in words, if it was asked to.
         device: where `expected` was computed.
     """
 
@@ -67,6 +68,7 @@ class Servable:
     positive: int | None = None
     threshold: float | None = None
     digest: str | None = None
+    balance: str | None = None
     device: str = dataclasses.field(default_factory=backend.device_name)
 
     @property

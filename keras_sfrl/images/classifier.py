@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.utils import Tags
 
 from keras_sfrl import checks, encoders
-from keras_sfrl._types import Matrix
+from keras_sfrl._types import Matrix, Tensor
 from keras_sfrl.augmenters import ImageAugmenter
 from keras_sfrl.classifier.estimator import Classifier, TrainingSet
 from keras_sfrl.classifier.examples import Examples, Reader
@@ -49,11 +49,15 @@ class ImageModel(ClassifierModel):
         self.frozen = backbone
         self.backbone = None if backbone is None else backbone.encoder
 
-    def for_serving(self) -> keras.Model:
+    @property
+    def has_encoding(self) -> bool:
+        return self.backbone is not None
+
+    def _served_inputs(self) -> tuple[Tensor, Tensor]:
         if self.backbone is None:
-            return super().for_serving()
+            return super()._served_inputs()
         images = keras.Input(self.backbone.input_shape[1:])
-        return self._serving(images, self.backbone(images, training=False))
+        return images, self.backbone(images, training=False)
 
     def get_config(self) -> dict[str, Any]:
         backbone = keras.saving.serialize_keras_object(self.backbone)

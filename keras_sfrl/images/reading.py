@@ -1,6 +1,8 @@
 """From images to what a network takes: a frozen backbone's vectors, or pixels."""
 
+import base64
 import dataclasses
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from keras import ops
+from PIL import Image
 
 from keras_sfrl._types import Matrix
+from keras_sfrl.auditing.subject import Shown
 from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.export.arrays import signature_of_files
 from keras_sfrl.export.servable import DEFAULT_SIGNATURE, SAMPLE_ROWS, Signature
@@ -20,7 +24,7 @@ from keras_sfrl.images.photos import Photos, PixelFile
 from keras_sfrl.streams.sources import Selection
 from keras_sfrl.vectors.encoding import VectorEncoding
 
-_SIDE_FOR_PEERS = 16
+_SIDE_FOR_PEERS, _SIDE_SHOWN = 16, 160
 
 
 class _OfFolder(Examples):
@@ -63,6 +67,15 @@ class ImageReader(Reader):
         sample = np.random.default_rng(0).integers(256, size=shape, dtype="uint8")
         signature = signature_of_files(sample, (0, 255), "float32", self.bit_depth)
         return {DEFAULT_SIGNATURE: signature}, Photos([*sample], are_made_up=True)
+
+    def shown(self, inputs: Photos) -> list[Shown]:
+        batches = inputs.batches(_SIDE_SHOWN, self.bit_depth)
+        return [Shown(image=_data_url(image)) for batch in batches for image in batch]
+
+
+def _data_url(pixels: np.ndarray) -> str:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 @dataclasses.dataclass

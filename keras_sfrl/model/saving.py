@@ -6,7 +6,7 @@ import keras
 
 from keras_sfrl.encoders import freezing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _LAYERS = ("encoder", "augmenter", "projector")
 _SETTINGS = (
     "num_classes",

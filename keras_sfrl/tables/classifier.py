@@ -10,16 +10,19 @@ import pandas as pd
 from sklearn.utils import Tags
 
 from keras_sfrl import encoders
+from keras_sfrl.auditing.subject import Shown
 from keras_sfrl.augmenters import TableAugmenter
 from keras_sfrl.classifier.estimator import Classifier
 from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.model import ClassifierModel
 from keras_sfrl.export.servable import Signature
 from keras_sfrl.frames import columns
+from keras_sfrl.tables.conditions import Conditions
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.kinds import IDENTIFIER
 from keras_sfrl.tables.schema import Column, Kind, to_matrix
 from keras_sfrl.tables.schema_inference import infer_schema
+from keras_sfrl.tables.slices import confirmed_slices
 
 
 @keras.saving.register_keras_serializable(package="keras_sfrl")
@@ -33,8 +36,12 @@ class TableModel(ClassifierModel):
 
 class TableReader(Reader):
     def __init__(
-        self, encoding: TableEncoding, notes: Sequence[dict[str, str]] = ()
+        self,
+        encoding: TableEncoding,
+        notes: Sequence[dict[str, str]] = (),
+        trained: pd.DataFrame | None = None,
     ) -> None:
+        self._trained = trained
         self.encoding, self.schema, self.notes = encoding, encoding.schema, notes
         self.columns = [column.name for column in self.schema]
         self.identifiers = [
@@ -48,6 +55,25 @@ class TableReader(Reader):
         from keras_sfrl.tables.signature import signatures  # It needs TensorFlow.
 
         return signatures(self.schema)
+
+    def describe(self, matrix: np.ndarray, group: np.ndarray) -> list[list[str]]:
+        return Conditions(self.schema, self._trained).traits(matrix, group)
+
+    def shown(self, inputs: pd.DataFrame) -> list[Shown]:
+        cells = pd.DataFrame(columns.select(inputs, self.columns, "")).astype(object)
+        return [
+            Shown("; ".join(f"{k}: {v}" for k, v in row.items() if pd.notna(v)))
+            for row in cells.to_dict("records")
+        ]
+
+    def slices(
+        self,
+        inputs: pd.DataFrame,
+        matrix: np.ndarray,
+        rows: np.ndarray,
+        is_wrong: np.ndarray,
+    ) -> pd.DataFrame:
+        return confirmed_slices(Conditions(self.schema, inputs), matrix[rows], is_wrong)
 
 
 @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
@@ -99,7 +125,7 @@ class TableClassifier(Classifier):
             frame, labels, ignore, self.column_types, classes, examples.entity
         )
         matrix = to_matrix(frame, schema, warn_about=("number", "date"))
-        return TableReader(TableEncoding(schema), notes), matrix
+        return TableReader(TableEncoding(schema), notes, frame), matrix
 
     def _new_layers(
         self, reader: TableReader, seed: int

@@ -1,0 +1,104 @@
+"""Finds the groups that training inputs fall into, so long as they are no classes."""
+
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+from sklearn.cluster import KMeans
+from sklearn.metrics import calinski_harabasz_score
+from sklearn.utils.extmath import randomized_svd
+
+_COUNTS = (2, 3, 4)
+_COMPONENTS = 32
+_SMALLEST_SHARE, _FEWEST_ROWS = 0.02, 10
+# Of the predictions' variance. Groups that a label only leans on explain less.
+_MOST_EXPLAINED = 0.6
+_ROUNDS, _RIDGE = 10, 0.01
+
+
+class Partition(NamedTuple):
+    """An example's membership of each group is `softmax(vector @ kernel + bias)`."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def memberships(self, vectors: np.ndarray) -> np.ndarray:
+        return special.softmax(vectors @ self.kernel + self.bias, axis=1)
+
+    def groups(self, vectors: np.ndarray) -> np.ndarray:
+        return np.argmax(vectors @ self.kernel + self.bias, axis=1)
+
+
+def find_groups(
+    vectors: np.ndarray, probabilities: np.ndarray, seed: int
+) -> Partition | None:
+    """The largest group comes first. `probabilities` are the model's, of each class."""
+    is_usual = _is_usual(vectors)
+    vectors, probabilities = vectors[is_usual], probabilities[is_usual]
+    center = vectors.mean(axis=0)
+    count = min(_COMPONENTS, *vectors.shape)
+    axes = randomized_svd(vectors - center, count, random_state=seed)[2].T.astype(float)
+    points = (vectors - center) @ axes
+    # Where the classes are what inputs differ in most, groups show within classes.
+    within = points - _explained(points, probabilities)
+    for clustered in points, within:
+        for kernel, bias in _partitions(clustered, seed):
+            group = Partition(kernel, bias).groups(points)
+            sizes = np.bincount(group, minlength=len(bias))
+            is_large = sizes.min() >= max(_FEWEST_ROWS, _SMALLEST_SHARE * len(points))
+            if is_large and not _are_classes(group, probabilities):
+                order = np.argsort(-sizes, kind="stable")
+                kernel = axes @ kernel[:, order]
+                return Partition(kernel, bias[order] - center @ kernel)
+    return None
+
+
+def _is_usual(vectors: np.ndarray) -> np.ndarray:
+    """k-means would spend a cluster on a few outliers."""
+    distances = np.linalg.norm(vectors - vectors.mean(axis=0), axis=1)
+    return distances <= 2 * np.quantile(distances, 1 - _SMALLEST_SHARE)
+
+
+def _partitions(points: np.ndarray, seed: int) -> Iterator[Partition]:
+    """Those whose clusters stand furthest apart come first."""
+    if len(points) < 2 * _FEWEST_ROWS:
+        return
+    with warnings.catch_warnings(action="ignore"):  # Of too few distinct points.
+        found = [KMeans(n, n_init=3, random_state=seed).fit(points) for n in _COUNTS]
+    whole = [k.labels_ for k in found if len({*k.labels_}) == k.n_clusters]
+    for group in sorted(whole, key=lambda g: -calinski_harabasz_score(points, g)):
+        yield _refined(points, np.eye(group.max() + 1)[group])
+
+
+def _refined(points: np.ndarray, memberships: np.ndarray) -> Partition:
+    """As Gaussians of one shape, which k-means takes for round. `points` are centered.
+
+    scikit-learn's mixture cannot start from memberships.
+    """
+    total = points.T @ points / len(points)
+    total += _RIDGE * total.diagonal().mean() * np.eye(len(total))
+    for _ in range(_ROUNDS):
+        shares = memberships.mean(axis=0) + 1e-12
+        centers = points.T @ memberships / (len(points) * shares)
+        kernel = np.linalg.solve(total - shares * centers @ centers.T, centers)
+        partition = Partition(kernel, np.log(shares) - (centers * kernel).sum(0) / 2)
+        memberships = partition.memberships(points)
+    return partition
+
+
+def _explained(values: np.ndarray, by: np.ndarray) -> np.ndarray:
+    """By least squares. Each row of `by` sums to 1, so it needs no intercept."""
+    return by @ np.linalg.lstsq(by, values, rcond=1e-6)[0]
+
+
+def _are_classes(group: np.ndarray, probabilities: np.ndarray) -> bool:
+    """Whether some set of the groups is nearly some set of the classes.
+
+    That is their largest squared canonical correlation, after the trivial one of 1.
+    """
+    flags = np.eye(group.max() + 1)[group]
+    flags /= np.linalg.norm(flags, axis=0)
+    squares = np.linalg.eigvalsh(flags.T @ _explained(flags, probabilities))
+    return bool(squares[-2] > _MOST_EXPLAINED)
