@@ -25,7 +25,9 @@ def made_up(rows: int, width: int, rule: str, seed: int) -> tuple:
     rng, columns = np.random.default_rng(seed), {}
     for place in range(width // 2):
         columns[f"n{place}"] = rng.random(rows)
-        columns[f"c{place}"] = pd.Categorical.from_codes(rng.integers(4, size=rows), [*"abcd"])
+        columns[f"c{place}"] = pd.Categorical.from_codes(
+            rng.integers(4, size=rows), [*"abcd"]
+        )
     table, y = pd.DataFrame(columns), rng.integers(2, size=rows)
     is_planted = table.eval(rule)
     return table, y, y ^ (rng.random(rows) < np.where(is_planted, 0.3, 0.1)), is_planted
@@ -52,7 +54,9 @@ def main() -> None:
     for rule in PLANTED:
         seeds = range(args.seed, args.seed + args.runs)
         means = np.mean([trial(args.width, rule, seed) for seed in seeds], axis=0)
-        print(f"| `{rule}` | " + " | ".join(f"{m:.0%}" for m in means) + " |", flush=True)
+        print(
+            f"| `{rule}` | " + " | ".join(f"{m:.0%}" for m in means) + " |", flush=True
+        )
     table, *outcomes, _ = made_up(1_000_000, 30, PLANTED[-1], args.seed)
     start = time.perf_counter()
     sfrl.find_slices(table, *outcomes)

@@ -9,6 +9,7 @@ from .auditing.result import Audit as Audit
 from .classifier.folds import LabeledFolds as LabeledFolds
 from .classifier.publishing import publish as publish
 from .comparison.api import compare as compare
+from .comparison.learning import learning_curve as learning_curve
 from .comparison.result import Comparison as Comparison
 from .frames.reading import read_table as read_table
 from .images.cache import clear_cache as clear_cache

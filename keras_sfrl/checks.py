@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 
 def refuse(name: str, rule: str, value: Any) -> ValueError:
     return ValueError(f"`{name}` must be {rule}. Received: {name}={value!r}")
@@ -44,3 +46,11 @@ def one_of(name: str, value: Any, choices: tuple) -> Any:
     if value not in choices:
         raise refuse(name, f"one of {choices}", value)
     return value
+
+
+def flags(name: str, values: Any) -> np.ndarray:
+    if not np.isin(values := np.asarray(values), (0, 1)).all():
+        raise refuse(
+            name, "True or False for each row", values[~np.isin(values, (0, 1))][0]
+        )
+    return values.astype(bool)

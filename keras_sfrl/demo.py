@@ -40,7 +40,7 @@ def run_demo(folder: Path, seed: int, overwrite: bool) -> None:
     model = TableClassifier(random_state=seed).fit(train, "income")
     print("Training the same network on the labeled rows alone", flush=True)
     baseline = TableClassifier(random_state=seed, verbose=0)
-    baseline.train(baseline.read(train, "income"), labeled_only, grouped=False)
+    baseline.train(baseline.read(train, "income"), labeled_only)
     models = {
         names.OURS: model,
         f"balance={SUGGESTED}": copy.copy(model).set_params(balance=SUGGESTED),

@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from keras_sfrl._types import Matrix
+
 # So few that about one stranger in four passes for a training example.
 _BITS_PER_EXAMPLE = 2.5
 _FEWEST_BITS = 64
@@ -17,7 +19,7 @@ _NUMBERS_AT_ONCE = 2**21
 _ROWS_TO_SHUFFLE = 100_000
 
 
-def fingerprints(examples: np.ndarray) -> np.ndarray:
+def fingerprints(examples: Matrix) -> np.ndarray:
     """64 bits for each example, which follow from its values as float32.
 
     Saved models depend on these exact numbers.
@@ -97,14 +99,14 @@ class Seen:
         chance = alike + (1 - alike) * filled
         doubt = (1 - filled) * np.sqrt(2 * alike * (1 - alike) / self.count)
         # Repeats of one example are one piece of evidence.
-        distinct = self._holds(np.unique(prints))
+        distinct = self.holds(np.unique(prints))
         luck = special.bdtrc(distinct.sum() - 1, len(distinct), min(1, chance + doubt))
         if not luck < _FALSE_ALARM_RATE or distinct.mean() < chance + 3 * doubt:
             return 0.0
-        share = float((self._holds(prints).mean() - chance) / (1 - chance))
+        share = float((self.holds(prints).mean() - chance) / (1 - chance))
         return share if share >= _SMALLEST_SHARE else 0.0
 
-    def _holds(self, prints: np.ndarray) -> np.ndarray:
+    def holds(self, prints: np.ndarray) -> np.ndarray:
         return self.bits[prints % np.uint64(len(self.bits))]
 
     def to_dict(self) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from keras_sfrl.comparison import names, peers
 
 
 class Ours:
+    threshold_ = None
+
     def __init__(self, probabilities_of):
         self.probabilities_of = probabilities_of
 

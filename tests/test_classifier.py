@@ -133,7 +133,7 @@ def test_training_stops_on_held_back_rows_and_keeps_the_best_weights():
     losses = model.history_.val_loss
     assert len(losses) == losses.idxmin() + 3 < 60
     held = model._training_rows(TRAIN, "repaid")[1].held
-    now = model.model_.network.evaluate(*held, verbose=0, return_dict=True)["loss"]
+    now = model.model_.network.evaluate(*held[:2], verbose=0, return_dict=True)["loss"]
     assert now == pytest.approx(losses.min(), rel=1e-4)
 
 

@@ -146,7 +146,7 @@ def test_a_person_is_held_back_whole(kind):
 @any_backend
 def test_a_comparison_tests_on_other_people(kind, monkeypatch):
     def logistic(task):
-        trained.append(task.training.rows.people)
+        trained.append(task.training.rows.sampling.people)
         return real(task)
 
     trained, real = [], peers.MODELS[names.LOGISTIC]

@@ -110,7 +110,7 @@ def test_a_forecast_from_true_probabilities_comes_true(rates, rule):
         forecast._decided(logits + t.shifts[group], rule) for t in (idle, trade)
     )
     assert 0 < trade.cost <= 0.01
-    assert 0.4 * trade.cost < np.mean(before == y) - np.mean(after == y) < 0.0105
+    assert 0.003 < np.mean(before == y) - np.mean(after == y) < 0.0105
     assert trade.gap < 0.7 * idle.gap
     assert odds_gap(y, after, group) == pytest.approx(trade.gap, abs=0.15)
     np.testing.assert_allclose(np.bincount(after), np.bincount(before), atol=600)

@@ -12,6 +12,7 @@ from pictures import numbered, numbers_in, save
 import keras_sfrl as sfrl
 from keras_sfrl.classifier.regression import tuning_folds
 from keras_sfrl.classifier.rows import Rows
+from keras_sfrl.classifier.sampling import Sampling
 from keras_sfrl.comparison.splits import split_rows
 from keras_sfrl.comparison.study import Study
 from keras_sfrl.datasets import roles
@@ -33,7 +34,9 @@ def test_no_split_cuts_through_a_person(seed):
     classes = rng.choice([-1, 0, 1, 2], 400, p=[0.3, 0.4, 0.2, 0.1])
     labels, known = pd.Series(classes).where(classes >= 0), classes >= 0
 
-    rows = Rows.split(np.arange(400)[:, None], classes, 0.2, seed, people)
+    rows = Rows.split(
+        np.arange(400)[:, None], classes, 0.2, seed, Sampling.plain(400, people)
+    )
     folds = list(sfrl.LabeledFolds(3, entity=people).split(None, labels))
     (split,) = split_rows(known, None, None, [seed], people)
 
@@ -42,7 +45,7 @@ def test_no_split_cuts_through_a_person(seed):
     assert sorted(np.concatenate([f[1] for f in folds])) == [*np.flatnonzero(known)]
     assert are_apart(people, split.training, split.test)
     assert known[split.test].all()
-    inner = tuning_folds(classes[known], people[known])
+    inner = tuning_folds(classes[known], rows.sampling.take(known))
     assert inner
     assert all(are_apart(people[known], *fold) for fold in inner)
 

@@ -20,6 +20,7 @@ from keras_sfrl.frames.classes import (
 )
 from keras_sfrl.frames.columns import as_names, as_series, require_paired
 from keras_sfrl.frames.entities import entity_codes
+from keras_sfrl.frames.row_facts import read_flags, read_weights
 
 
 def audit(
@@ -33,6 +34,8 @@ def audit(
     unlabeled: Any = (),
     model_inputs: Sequence[str] = (),
     entity: Any = None,
+    picked: Any = None,
+    sample_weight: Any = None,
 ) -> Audit:
     """Measures how well a classifier serves each group, with 95% intervals.
 
@@ -57,12 +60,17 @@ def audit(
         entity: the id of the person whom each row is about, if people have several
             rows. The intervals then allow for that, and small groups are those of few
             people. A row with no id is a person of its own.
+        picked: whether each row was labeled for being hard, and not at random. Those
+            count as unlabeled.
+        sample_weight: survey weights. Rates and their intervals allow for them. Unless
+            all are equal, `scores` then add nothing.
 
     >>> result = audit([0, 1, 1, 0], [0, 1, 0, 0], sensitive_features=list("aabb"))
     >>> result.by_group.accuracy.tolist()
     [1.0, 0.5]
     """
     given = {"y_true": y_true, "y_pred": y_pred, "scores": scores, "entity": entity}
+    given |= {"picked": picked, "sample_weight": sample_weight}
     y_pred = as_series(y_pred, "y_pred")
     labels = as_series([] if y_true is None else y_true, "y_true")
     sensitive = sensitive_columns(sensitive_features)
@@ -74,11 +82,20 @@ def audit(
     true, predicted, classes = read_outcomes(
         labels, y_pred, classes, unlabeled, positive
     )
+    if picked is not None:
+        true = np.where(read_flags(as_series(picked, "picked"), "picked"), -1, true)
+    weights = None
+    if sample_weight is not None:
+        cells = as_series(sample_weight, "sample_weight")
+        weights = read_weights(cells, np.ones(len(cells), bool))
+        weights = weights if np.ptp(weights) else None
     group, groups = intersect(sensitive)
     place = positive_index(classes, positive) if len(classes) > 1 else 0
-    counts = Counts.tally(group, true, predicted, groups, classes, place, person)
+    counts = Counts.tally(
+        group, true, predicted, groups, classes, place, person, weights
+    )
     scored = None
-    if scores is not None:
+    if scores is not None and weights is None:
         scores, scored_classes = _read_scores(scores, counts)
         if (known := true >= 0).any():
             rows = group[known], true[known], scores[known]

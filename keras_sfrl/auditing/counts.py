@@ -10,6 +10,7 @@ from keras_sfrl.auditing.intervals import Estimate, gaps, rates, ratios
 from keras_sfrl.auditing.people import People, Repeats
 
 MAX_CELLS = 50_000_000
+_ROWS_PER_WEIGHT = 1000
 FAIRNESS_METRICS = (
     "worst_group_accuracy",
     "worst_cell_accuracy",
@@ -29,7 +30,8 @@ class Counts:
         groups: their names.
         classes: their names.
         positive: the index of the positive class, if there is one.
-        people: whose rows they are, if that is known.
+        people: whose rows they are, if that is known or if rows have weights.
+        rows: as `table`, but of plain rows where that holds their weights.
     """
 
     table: np.ndarray
@@ -37,6 +39,7 @@ class Counts:
     classes: list
     positive: int | None
     people: People | None
+    rows: np.ndarray
 
     @classmethod
     def tally(
@@ -48,6 +51,7 @@ class Counts:
         classes: list,
         positive: int | None,
         person: np.ndarray | None,
+        weights: np.ndarray | None = None,
     ) -> Self:
         shape = len(groups), len(classes) + 1, len(classes)
         if np.prod(shape) > MAX_CELLS:
@@ -56,15 +60,33 @@ class Counts:
                 "merge some groups."
             )
         cells = np.ravel_multi_index((group, true, predicted), shape, mode="wrap")
-        table = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
-        people = None if person is None else People.tally(person, cells, shape)
-        return cls(table, groups, classes, positive, people)
+        table = rows = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
+        if weights is not None:
+            # A weight acts as so many equal rows of one person, whom effects allow for.
+            weights = _ROWS_PER_WEIGHT * weights / weights[weights > 0].min()
+            table = np.bincount(cells, weights, rows.size).reshape(shape)
+            person = np.arange(len(cells)) if person is None else person
+        people = None if person is None else People.tally(person, cells, shape, weights)
+        return cls(table, groups, classes, positive, people, rows)
 
     def merged(self, into: np.ndarray, groups: pd.Index) -> Self:
-        """The counts of coarser `groups`. Group i goes into `groups[into[i]]`."""
-        table = np.zeros((len(groups), *self.table.shape[1:]), int)
-        np.add.at(table, into, self.table)
-        return self._regrouped(table, groups, into)
+        """The counts of coarser `groups`. Group i goes into `groups[into[i]]`, or none."""
+
+        def summed(parts: np.ndarray) -> np.ndarray:
+            table = np.zeros((len(groups), *parts.shape[1:]), parts.dtype)
+            np.add.at(table, into[into >= 0], parts[into >= 0])
+            return table
+
+        table = summed(self.table)
+        rows = summed(self.rows) if self.is_weighted else table
+        people = self.people and self.people.regrouped(into)
+        return dataclasses.replace(
+            self, table=table, groups=groups, people=people, rows=rows
+        )
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.rows is not self.table
 
     def everyone(self) -> Self:
         return self.merged(np.zeros(len(self.groups), int), pd.Index(["all"]))
@@ -72,22 +94,22 @@ class Counts:
     def only(self, kept: np.ndarray) -> Self:
         """The counts of those groups."""
         into = np.where(kept, np.cumsum(kept) - 1, -1)
-        return self._regrouped(self.table[kept], self.groups[kept], into)
-
-    def _regrouped(self, table: np.ndarray, groups: pd.Index, into: np.ndarray) -> Self:
-        people = self.people and self.people.regrouped(into)
-        return dataclasses.replace(self, table=table, groups=groups, people=people)
+        return self.merged(into, self.groups[kept])
 
     @property
     def repeats(self) -> Repeats:
         """Without `people`, each row counts as a person."""
         if self.people is None:
-            return Repeats(self.size, self.actual.sum(axis=1))
+            return Repeats(self.size, self.labeled)
         return self.people.repeats(len(self.groups), len(self.classes), self.positive)
 
     @property
     def size(self) -> np.ndarray:
-        return self.table.sum(axis=(1, 2))
+        return self.rows.sum(axis=(1, 2))
+
+    @property
+    def labeled(self) -> np.ndarray:
+        return self.rows[:, :-1].sum(axis=(1, 2))
 
     @property
     def actual(self) -> np.ndarray:
@@ -114,7 +136,7 @@ class Counts:
     def selection(self, *, together: bool = False) -> Estimate:
         """Of the positive class alone, if there is one."""
         classes = slice(None) if self.positive is None else [self.positive]
-        hits, rows = self.selected[:, classes], self.size[:, None]
+        hits, rows = self.selected[:, classes], self.table.sum(axis=(1, 2))[:, None]
         return rates(hits, rows, self.repeats.selection, together=together)
 
     def by_group(self) -> dict[str, Estimate]:

@@ -50,8 +50,8 @@ def rates(
     """
     hits, rows = np.broadcast_arrays(hits, rows)
     tail = ALPHA / 2 / (max(1, int(np.count_nonzero(rows))) if together else 1)
-    value = hits / np.maximum(rows, 1)
-    hits, misses = hits / effects, (rows - hits) / effects
+    value = hits / np.where(rows > 0, rows, 1)
+    hits, misses = hits / effects, np.maximum(rows - hits, 0) / effects
     low = np.where(hits > 0, special.betaincinv(hits, misses + 1, tail), 0)
     high = np.where(misses > 0, special.betaincinv(hits + 1, misses, 1 - tail), 1)
     parts = value, low, high

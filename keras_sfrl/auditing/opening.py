@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 def about(audit: "Audit") -> dict[str, str]:
     """Those facts that are known, by title."""
     subject, counts = audit.subject, audit.counts
-    rows, labeled = counts.size.sum(), counts.actual.sum()
+    rows, labeled = counts.size.sum(), counts.labeled.sum()
     size = f"{rows:,} rows" + f", {labeled:,} with a label" * bool(labeled < rows)
     size += f", of {audit.people:,} people" if audit.people else ""
+    size += ", with survey weights" * counts.is_weighted
     version = (
         audit.model and f"version {audit.model}",
         subject.trained_with and f"trained with keras-sfrl {subject.trained_with}",

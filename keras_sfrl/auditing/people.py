@@ -41,9 +41,16 @@ class People:
     _known: dict[bytes, Repeats] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def tally(cls, person: np.ndarray, cells: np.ndarray, shape: tuple) -> Self:
+    def tally(
+        cls,
+        person: np.ndarray,
+        cells: np.ndarray,
+        shape: tuple,
+        weights: np.ndarray | None,
+    ) -> Self:
         column, occurring = pd.factorize(cells)
-        rows = sparse.csr_array((np.ones(len(person)), (person, column)))
+        weights = np.ones(len(person)) if weights is None else weights
+        rows = sparse.csr_array((weights, (person, column)))
         group, true, predicted = np.unravel_index(occurring, shape)
         return cls(rows, group, true, predicted)
 

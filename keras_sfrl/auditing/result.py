@@ -73,7 +73,11 @@ class Audit(Report):
     @property
     def people(self) -> int | None:
         """How many people the rows are of, if `entity` was given."""
-        return None if self.counts.people is None else self.counts.people.rows.shape[0]
+        if self.counts.people is None:
+            return None
+        count = self.counts.people.rows.shape[0]
+        is_of_rows = self.counts.is_weighted and count == self.counts.size.sum()
+        return None if is_of_rows else count
 
     @property
     def is_small(self) -> np.ndarray:
@@ -104,7 +108,7 @@ class Audit(Report):
         return {
             "size": counts.size,
             **({"people": counts.repeats.people} if self.people else {}),
-            "labeled": counts.actual.sum(axis=1),
+            "labeled": counts.labeled,
             "small": self.is_small,
         }
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from sklearn.neighbors import NearestNeighbors
 
-from keras_sfrl.classifier.decisions import decide
+from keras_sfrl.classifier.decisions import decide, margins, threshold_for_rate
 from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP
 
 SUGGESTED = 0.01
@@ -62,11 +62,35 @@ class Forecast:
         near = search.kneighbors(points, return_distance=False)
         return cls(logits[near].mean(axis=1), memberships[near].mean(axis=1))
 
+    def selecting(
+        self, share: float, positive: int, shifts: np.ndarray | None, rows: int | None
+    ) -> float:
+        """The threshold that selects that share of the first `rows`, or the nearest."""
+        # Rounded, since equal inputs must stay a tie.
+        scores = margins(self._shifted(shifts)[:rows], positive).round(4)
+        cut = threshold_for_rate(scores, share)
+        return float(special.expit(cut - 1e-4))
+
+    def moves(self, positive: int, shifts: np.ndarray | None) -> np.ndarray:
+        """How far those shifts move each group's log odds of that class."""
+        moved = margins(self._shifted(shifts), positive)
+        change = moved - margins(self.logits, positive)
+        return change @ self._flags / np.maximum(self._flags.sum(axis=0), 1)
+
+    def _shifted(self, shifts: np.ndarray | None) -> np.ndarray:
+        return (
+            self.logits if shifts is None else self.logits + self.memberships @ shifts
+        )
+
     def trade(self, balance: float, rule: Rule) -> Trade:
         """The best one that costs at most `balance`, or none if that gains little."""
         if (balance, rule) not in self._known:
             idle = self._outcome(np.zeros_like(self._actual), rule)
-            trades = [idle, *self._trades(balance, rule)]
+            has_groups = self.memberships.shape[1] > 1
+            trades = [
+                idle,
+                *(self._trades(balance, rule) if has_groups and balance else ()),
+            ]
             best = min(trades, key=lambda trade: trade.gap + _PRICE * trade.cost)
             is_worth_it = idle.gap - best.gap >= _LEAST_GAIN
             self._known[balance, rule] = best if is_worth_it else idle
@@ -75,9 +99,10 @@ class Forecast:
     def _trades(self, balance: float, rule: Rule) -> Iterator[Trade]:
         overall = self._truth.mean(axis=0) + 1e-12
         rates = (self._actual + overall) / (self._flags.sum(axis=0)[:, None] + 1)
-        lean, bias = np.log(rates / overall), np.zeros(len(overall))
+        lean = np.log(rates / overall)
+        bias = np.zeros_like(overall)
         counts = np.bincount(self._decided(self.logits, rule), minlength=len(overall))
-        for strength in _STRENGTHS if balance else ():
+        for strength in _STRENGTHS:
             logits = self.logits - strength * self.memberships @ lean
             bias = bias + _restoring_bias(logits + bias, counts, rule)
             trade = self._outcome(bias - strength * lean, rule)
@@ -88,7 +113,7 @@ class Forecast:
     def _outcome(self, shifts: np.ndarray, rule: Rule) -> Trade:
         before, after = (
             self._truth * (self._decided(z, rule)[:, None] == np.arange(z.shape[1]))
-            for z in (self.logits, self.logits + self.memberships @ shifts)
+            for z in (self.logits, self._shifted(shifts))
         )
         # A group that hardly has a class has no recall of it to speak of.
         actual = np.where(self._actual >= FEWEST_ROWS_TO_KEEP, self._actual, np.nan)
@@ -128,9 +153,9 @@ def _restoring_bias(logits: np.ndarray, counts: np.ndarray, rule: Rule) -> np.nd
     """
     bias, (positive, threshold) = np.zeros(len(counts)), rule
     if threshold is not None:
-        others = special.logsumexp(np.delete(logits, positive, axis=1), axis=1)
-        margins = logits[:, positive] - others - special.logit(threshold)
-        bias[positive] = -_cuts(margins[:, None], counts[[positive]])[0]
+        assert positive is not None
+        leads = margins(logits, positive) - special.logit(threshold)
+        bias[positive] = -_cuts(leads[:, None], counts[[positive]])[0]
         return bias
     # Each class goes half of the way, as its rivals move too. For two, that is exact.
     for _ in range(1 if len(counts) == 2 else _ROUNDS):
@@ -140,9 +165,9 @@ def _restoring_bias(logits: np.ndarray, counts: np.ndarray, rule: Rule) -> np.nd
     return bias
 
 
-def _cuts(margins: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _cuts(leads: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """For each column, a value that `counts` of it exceed; 0 if that is all or none."""
-    rising, columns = np.sort(margins, axis=0), np.arange(len(counts))
+    rising, columns = np.sort(leads, axis=0), np.arange(len(counts))
     place = np.clip(len(rising) - counts, 1, len(rising) - 1)
     cuts = (rising[place - 1, columns] + rising[place, columns]) / 2
     return np.where((counts > 0) & (counts < len(rising)), cuts, 0)

@@ -28,7 +28,7 @@ def fit_blend(
     reader: Reader, rows: Rows, held_logits: np.ndarray, share: float
 ) -> Blend | None:
     """With a logistic regression. None if `held_logits` alone are clearly better."""
-    (inputs, y), (held_inputs, held_y) = rows.labeled, rows.held
+    (inputs, y, weights), (held_inputs, held_y, held_weights) = rows.labeled, rows.held
     counts = np.bincount(y, minlength=held_logits.shape[1])
     if not share or reader.encoding is None or counts.min() < 2:
         return None
@@ -36,10 +36,12 @@ def fit_blend(
     if numbers > _MOST_NUMBERS or numbers * len(counts) > _MOST_PRODUCTS:
         return None
     x, held_x = reader.features(inputs), reader.features(held_inputs)
-    regression = tuned_regression(x, y, rows.trained_people)
-    kernel, bias = fitted_weights(regression, x, y)
+    regression = tuned_regression(x, y, rows.sampling.take(rows.is_trained))
+    kernel, bias = fitted_weights(regression, x, y, weights)
     blended = (1 - share) * held_logits + share * (held_x @ kernel + bias)
-    if is_clearly_lower(*(row_losses(z, held_y) for z in (held_logits, blended))):
+    losses = (held_weights * row_losses(z, held_y) for z in (held_logits, blended))
+    if is_clearly_lower(*losses):
         return None
-    weights = fitted_weights(regression, np.vstack([x, held_x]), np.append(y, held_y))
-    return Blend([share * part for part in weights], blended)
+    pairs = (x, held_x), (y, held_y), (weights, held_weights)
+    final = fitted_weights(regression, *map(np.concatenate, pairs))
+    return Blend([share * part for part in final], blended)

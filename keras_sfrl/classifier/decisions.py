@@ -11,7 +11,9 @@ from keras_sfrl.frames.classes import positive_index
 _LOG_SCALES = np.log([0.05, 100])
 
 
-def calibrating_scale(logits: np.ndarray, classes: np.ndarray) -> float:
+def calibrating_scale(
+    logits: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """The factor on the logits that fits these rows best (temperature scaling).
 
     It changes no row's likeliest class, so it cannot undo what training did for the
@@ -19,6 +21,7 @@ def calibrating_scale(logits: np.ndarray, classes: np.ndarray) -> float:
     """
     rows, count = logits.shape
     targets = (rows * np.eye(count)[classes] + 0.5) / (rows + count / 2)
+    targets *= 1 if weights is None else weights[:, None]
 
     def loss(log_scale: float) -> float:
         scaled = np.exp(log_scale) * logits.astype(float)
@@ -49,13 +52,17 @@ def decide(
     return forced.argmax(axis=1)
 
 
-def checked_positive(classes: Any, positive: Any, threshold: Any) -> int | None:
-    """The index of the positive class, once the threshold is seen to suit it."""
+def checked_positive(classes: Any, positive: Any, **aims: Any) -> int | None:
+    """The index of the positive class, once a threshold or the like is seen to suit it."""
     place = positive_index(classes, positive)
-    if threshold is not None:
-        checks.share("threshold", threshold)
+    given = {name: value for name, value in aims.items() if value is not None}
+    if len(given) > 1:
+        raise ValueError(f"Give only one of {' and '.join(f'`{n}`' for n in given)}.")
+    for name, value in given.items():
+        if checks.share(name, value) in (0, 1) and name != "threshold":
+            raise checks.refuse(name, "above 0 and below 1", value)
         if place is None:
-            raise ValueError("Among several classes, a threshold needs a positive one.")
+            raise ValueError(f"Among several classes, a {name} needs a positive one.")
     return place
 
 
@@ -64,3 +71,9 @@ def threshold_for_rate(scores: np.ndarray, rate: float | np.floating) -> float:
     distinct, counts = np.unique(np.append(scores, np.inf), return_counts=True)
     selected = counts[::-1].cumsum()[::-1] - 1
     return float(distinct[np.abs(selected - rate * len(scores)).argmin()])
+
+
+def margins(logits: np.ndarray, positive: int) -> np.ndarray:
+    """The log odds of that class."""
+    others = special.logsumexp(np.delete(logits, positive, axis=1), axis=1)
+    return logits[:, positive] - others

@@ -2,11 +2,20 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import keras
+import numpy as np
 
+from keras_sfrl.auditing.api import audit
 from keras_sfrl.auditing.subject import FoundGroup
 from keras_sfrl.auditing.terminal import paragraphs, printable
+from keras_sfrl.auditing.wording import with_interval
+from keras_sfrl.classifier.model import ClassifierModel
+from keras_sfrl.classifier.policy import Policy
+from keras_sfrl.classifier.rows import Rows
+
+_ALMOST_NONE = 0.15
 
 
 def bar_verbosity(verbose: int) -> int:
@@ -30,6 +39,52 @@ def print_classes(names: Sequence, counts: Iterable[int], positive: int | None) 
         for place, (name, count) in enumerate(zip(names, counts, strict=True))
     )
     print(printable(f"Labeled rows: {', '.join(classes)}"))
+
+
+def print_parts(rows: Rows) -> None:
+    if picked := rows.sampling.is_picked.sum():
+        print(f"{picked:,} were picked, and are only trained on")
+    print(f"{rows.is_judged.sum():,} are held back, to stop and calibrate on")
+
+
+def print_finds(
+    policy: Policy,
+    model: ClassifierModel,
+    held_logits: np.ndarray,
+    rows: Rows,
+    name: Any,
+) -> None:
+    """The recall and precision of the positive class, on rows that were not trained on."""
+    if policy.positive is None:
+        return
+    if policy.recall is not None:
+        threshold, recall, precision = policy.reach
+        where = f"The threshold is {threshold:.3g}. Out of fold"
+    else:
+        held, (people, *_, weights) = rows.held, rows.sampling.take(rows.is_judged)
+        probabilities = policy.probabilities(
+            held_logits, *model.run(held.x, "memberships")
+        )
+        figures = audit(
+            held.y == policy.positive,
+            policy.decide(probabilities) == policy.positive,
+            sensitive_features=np.zeros(len(held.y)),
+            classes=[False, True],
+            entity=people,
+            sample_weight=weights,
+        ).metrics
+        recall, precision = figures["true_positive_rate"], figures["precision"]
+        where = "On the held-back rows"
+    lines = [
+        f"{where}, recall of “{name}” is {with_interval(recall)} and precision is "
+        f"{with_interval(precision)}, in percent."
+    ]
+    if recall.value < _ALMOST_NONE:
+        lines.append(
+            "The model finds almost no positives. To find more, give `recall=0.8` "
+            "(--recall) or `select=0.1` (--select)."
+        )
+    print(*paragraphs(lines), sep="\n")
 
 
 def print_found_groups(groups: Sequence[FoundGroup], summary: str) -> None:

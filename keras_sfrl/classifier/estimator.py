@@ -6,29 +6,32 @@ import functools
 import inspect
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import keras
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from keras_sfrl import __version__, checks
 from keras_sfrl._types import Matrix
-from keras_sfrl.classifier import decisions, display
-from keras_sfrl.classifier.blend import Blend, fit_blend
+from keras_sfrl.backends import backend
+from keras_sfrl.classifier import decisions, display, recall
+from keras_sfrl.classifier.blend import fit_blend
+from keras_sfrl.classifier.examiner import Examiner
 from keras_sfrl.classifier.examples import Examples, Reader
-from keras_sfrl.classifier.found_groups import FoundGroups, learn_groups, sample_of
+from keras_sfrl.classifier.found_groups import learn_groups, sample_rows
 from keras_sfrl.classifier.model import ClassifierModel, batch_sizes
-from keras_sfrl.classifier.predictor import Predictor
 from keras_sfrl.classifier.rows import Rows, training_classes
+from keras_sfrl.classifier.sampling import Sampling
 from keras_sfrl.fingerprints import Seen, fingerprints
 from keras_sfrl.frames.cells import DataWarning
 from keras_sfrl.frames.classes import Classes
 from keras_sfrl.frames.writing import to_plain
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.people import People, joined
+from keras_sfrl.people import People, joined, one_row_each
 from keras_sfrl.streams.sources import Selection
 
 Method = Callable[[FairContrastiveModel, Rows], dict[str, list]]
@@ -43,6 +46,10 @@ _SHARED_SETTINGS = """\
             of two classes in sorted order, whatever their case.
         threshold: the probability from which the positive class is predicted. None
             predicts the likeliest class. It may be changed after `fit`.
+        recall: sets the threshold to find this share of the positives, by out-of-fold
+            scores, for which `fit` trains five more models.
+        select: sets the threshold to select this share of the unlabeled examples.
+        class_weight: "balanced", or a dict by class, which multiplies its rows' weights.
         balance: the accuracy that the model may spend on evening out the groups that it
             found: 0.01 is one point. It treats them differently on purpose, which law
             may forbid. It may be changed after `fit`.
@@ -92,13 +99,16 @@ class TrainingSet(NamedTuple):
 
 
 @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
-class Classifier(Predictor):
+class Classifier(Examiner):
     """A subclass's docstring ends with its own settings, which these are added to."""
 
     classes: Classes = None
     unlabeled: Any = ()
     positive: Any = None
     threshold: float | None = None
+    recall: float | None = None
+    select: float | None = None
+    class_weight: Mapping | Literal["balanced"] | None = None
     balance: float = 0.0
     units: Sequence[int] = (128, 64)
     corruption: float = 0.3
@@ -148,7 +158,15 @@ class Classifier(Predictor):
 
     # Training
 
-    def fit(self, X: Any, y: Any = None, *, entity: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        entity: Any = None,
+        picked: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Trains from the start.
 
         Args:
@@ -157,28 +175,31 @@ class Classifier(Predictor):
                 label marks an unlabeled example.
             entity: the id of each one's person, or the name of that column. All of a
                 person's examples are then held back, or none.
+            picked: whether each was labeled on `suggest`'s advice, or that column. Those
+                are no sample: they are trained on, and nothing is estimated from them.
+            sample_weight: how much each labeled one counts, or that column.
         """
-        self.train(self.read(X, y, entity=entity))
-        if self.verbose:
-            display.print_found_groups(self._found_groups(), self.balance_summary())
-        return self
+        given = {"entity": entity, "picked": picked, "sample_weight": sample_weight}
+        training = self.read(X, y, **given)
+        return self.train(training).complete(training)
 
-    def read(self, X: Any, y: Any = None, *, entity: Any = None) -> TrainingSet:
-        """The first half of `fit`: it checks the settings and reads the examples."""
+    def read(self, X: Any, y: Any = None, **given: Any) -> TrainingSet:
+        """The first part of `fit`: it checks the settings and reads the examples."""
         self.check_settings()
-        examples = self.examples(X).of_people(entity)
+        examples = self.examples(X).given(**given)
         examples.require_only_records()
         labels = self.training_labels(examples, y)
         levels = training_classes(labels, self.classes, self.unlabeled)
         names = levels.names()
         positive = self._positive_among(names)
-        reader, matrix = self.learn_to_read(examples, labels, levels.codes)
+        reader, matrix = self.learn_to_read(
+            examples, labels, levels.codes, examples.withheld
+        )
         training = self.split(examples, reader, matrix, levels.codes, names)
         if self.verbose:
             display.print_columns(reader.notes)
             display.print_classes(names, levels.counts, positive)
-            held = len(training.rows.held[1])
-            print(f"{held:,} are held back, to stop and calibrate on")
+            display.print_parts(training.rows)
         facts = {"label": to_plain(labels.name)}
         if examples.entity is not None:
             facts["entity"] = {"column": to_plain(examples.entity.name)}
@@ -194,10 +215,24 @@ class Classifier(Predictor):
     ) -> TrainingSet:
         seed = int(check_random_state(self.random_state).randint(2**30))
         marks = reader.marks(examples.inputs, matrix)
-        people = self.people_among(examples, marks)
-        rows = Rows.split(matrix, classes, self.validation_fraction, seed, people)
-        facts = {"label": None, "seen": Seen.of(marks).to_dict()}
+        sampling = self._sampling(examples, marks, classes, names)
+        rows = Rows.split(matrix, classes, self.validation_fraction, seed, sampling)
+        facts: dict[str, Any] = {"label": None, "seen": Seen.of(marks).to_dict()}
+        if len(picked := np.flatnonzero(sampling.is_picked)):
+            prints = fingerprints(Selection(marks, picked))
+            facts["picked"] = Seen.nothing().plus(prints).to_dict()
+            facts["labeled"] = int(np.sum(classes >= 0))
+        if self.recall is not None:
+            is_positive = sampling.drawn(rows.classes) == self._positive_among(names)
+            people = one_row_each(sampling.people, np.flatnonzero(is_positive))
+            recall.require_enough_positives(len(people), self.recall)
         return TrainingSet(names, reader, rows, seed, facts)
+
+    def _sampling(
+        self, examples: Examples, marks: Matrix, classes: np.ndarray, names: Any
+    ) -> Sampling:
+        people = self.people_among(examples, marks)
+        return Sampling.of(examples, people, classes, names, self.class_weight)
 
     def people_among(self, examples: Examples, marks: Matrix) -> People:
         """Copies of one example count as one person's. Many are a placeholder."""
@@ -211,21 +246,16 @@ class Classifier(Predictor):
             examples.people, np.where(uses[example] > _MOST_COPIES, own, example)
         )
 
-    def train(
-        self, training: TrainingSet, method: Method | None = None, grouped: bool = True
-    ) -> Self:
-        """The second half of `fit`.
-
-        A peer brings a `method` in place of ours, and need not be `grouped`.
-        """
+    def train(self, training: TrainingSet, method: Method | None = None) -> Self:
+        """The second part of `fit`. A peer brings a `method` in place of ours."""
         names, reader, rows, seed, facts = training
         network = self._new_network(reader, len(names), seed)
         self._pretrain(network, training)
         history = (method or self._train)(network, rows) if self.epochs else {}
 
-        held_inputs, held_classes = rows.held
-        logits = _network_logits(network, held_inputs)
-        scale = decisions.calibrating_scale(logits, held_classes)
+        held = rows.held
+        logits = _network_logits(network, held.x)
+        scale = decisions.calibrating_scale(logits, held.y, held.weights)
         blend = fit_blend(reader, rows, scale * logits, self.blend)
         self.held_logits_ = blend.held_logits if blend else scale * logits
         scale *= 1 - self.blend if blend else 1
@@ -239,14 +269,53 @@ class Classifier(Predictor):
             "history": history,
             "release": __version__,
         }
-        found = None
-        if grouped:
-            found, facts["traits"] = _find_groups(training, network, scale, blend)
-        model = self._new_model(reader, network, facts, blend is not None, found)
-        model.scale.assign(scale)
-        if blend and model.linear is not None:
-            model.linear.set_weights(blend.weights)
-        return self._adopt(model, classes)
+        model = self._new_model(reader, network, facts, blend is not None)
+        return self._adopt(model.weighted(scale, blend and blend.weights), classes)
+
+    def complete(self, training: TrainingSet) -> Self:
+        """The last part of `fit`, which peers and trials do without.
+
+        It finds the groups, and scores what `select` and `recall` go by.
+        """
+        trained, (names, reader, rows, seed, _) = self.model_, training
+        width = getattr(reader.encoding, "width", 0)
+        sampled = sample_rows(rows.inputs, width, len(names), seed)
+        sample, is_labeled = rows.inputs[sampled], rows.classes[sampled] >= 0
+        logits, vectors = trained.logits_and_vectors(sample)
+        found, group = learn_groups(vectors, logits, is_labeled, seed)
+        facts = trained.facts | {
+            "traits": reader.describe(sample, group),
+            "unlabeled_in_forecast": int(np.sum(~is_labeled)),
+        }
+        linear = trained.linear and trained.linear.get_weights()
+        model = self._new_model(reader, trained.network, facts, bool(linear), found)
+        model.weighted(float(trained.scale.numpy()), linear)
+        if self.recall is not None:
+            if self.verbose:
+                print(f"Training {recall.FOLDS} more models, for `recall`", flush=True)
+            folds = (
+                (self.on_part(training, kept, rows.classes).model_, tested)
+                for kept, tested in rows.folds(recall.FOLDS, seed)
+            )
+            positive = self._positive_among(names)
+            with backend.many_models():
+                unseen = recall.score_unseen(model, folds, rows, sample, positive)
+            model.update_facts(unseen=unseen.to_dict())
+        self._adopt(model, self.classes_)
+        if self.verbose:
+            policy = self._policy()
+            display.print_finds(policy, model, self.held_logits_, rows, self.positive_)
+            display.print_found_groups(self._found_groups(), policy.balance_summary())
+        return self
+
+    def on_part(
+        self, training: TrainingSet, rows: np.ndarray, classes: np.ndarray
+    ) -> Self:
+        """A quiet copy, trained on those rows with those classes."""
+        part = training.rows.take(
+            rows, classes, self.validation_fraction, training.seed
+        )
+        return clone(self).set_params(verbose=0).train(training._replace(rows=part))
 
     def check_settings(self) -> None:
         for name, least in ("epochs", 0), ("patience", 1), ("batch_size", 2):
@@ -288,7 +357,8 @@ class Classifier(Predictor):
         epochs: int | str = "auto",
     ) -> None:
         rows, verbose = training.rows, display.bar_verbosity(self.verbose)
-        options = {"pretrain_epochs": epochs, "entity": rows.trained_people}
+        people, is_picked, *_ = rows.sampling.take(rows.is_trained)
+        options = {"pretrain_epochs": epochs, "entity": people, "picked": is_picked}
         self._fit(network, rows, epochs=0, verbose=verbose, **options)
 
     def _train(self, network: FairContrastiveModel, rows: Rows) -> dict[str, list]:
@@ -299,7 +369,7 @@ class Classifier(Predictor):
             network,
             rows,
             epochs=self.epochs,
-            validation_data=rows.held,
+            validation_data=tuple(rows.held),
             validation_batch_size=batch_sizes(rows.inputs)[-1],
             callbacks=[stop, display.EpochBar(self.verbose)],
             verbose=0,
@@ -316,9 +386,7 @@ class Classifier(Predictor):
 
     # Where the method looked
 
-    def hardest_rows(
-        self, X: Any, y: Any = None, *, entity: Any = None
-    ) -> pd.DataFrame:
+    def hardest_rows(self, X: Any, y: Any = None, **given: Any) -> pd.DataFrame:
         """The labeled rows that make up the top-k loss, hardest first.
 
         Give what `fit` got. Wrong labels tend to lead the list.
@@ -326,10 +394,10 @@ class Classifier(Predictor):
         Returns:
             `row`, a position in `X`; its `label` and `prediction`; and its `loss`.
         """
-        index, rows = self._training_rows(X, y, entity)
-        inputs, classes = rows.labeled
+        index, rows = self._training_rows(X, y, **given)
+        inputs, classes, weights = rows.labeled
         logits = _network_logits(self.model_.network, inputs[:])
-        losses = decisions.row_losses(logits, classes)
+        losses = weights * decisions.row_losses(logits, classes)
         k = self.model_.network.top_k_rows(len(classes))
         hardest = np.argsort(-losses, kind="stable")[:k]
         places = np.flatnonzero(rows.is_trained)[hardest]
@@ -344,14 +412,14 @@ class Classifier(Predictor):
         return pd.DataFrame(table, index[places])
 
     def unlabeled_weights(
-        self, X: Any, y: Any = None, draws: int = 4, *, entity: Any = None
+        self, X: Any, y: Any = None, draws: int = 4, **given: Any
     ) -> pd.Series:
         """The weight that the next step would give each unlabeled row.
 
         Give what `fit` got. Weights average 1, and each is the
         mean over `draws` random batches, so sums over many rows are the steadiest.
         """
-        index, rows = self._training_rows(X, y, entity)
+        index, rows = self._training_rows(X, y, **given)
         weights = self.model_.network.example_weights(
             Selection(rows.inputs, np.flatnonzero(rows.classes < 0)),
             rows.labeled,
@@ -361,37 +429,21 @@ class Classifier(Predictor):
         return pd.Series(weights, index[rows.classes < 0], name="weight")
 
     def _training_rows(
-        self, X: Any, y: Any, entity: Any = None
+        self, X: Any, y: Any, entity: Any = None, **given: Any
     ) -> tuple[pd.Index, Rows]:
-        examples = self._with_people(self._known_examples(X), entity)
+        examples = self._with_people(self._known_examples(X), entity).given(**given)
         reader, model = self._reader(), self.model_
         if examples.entity is None and "entity" in model.facts:
             raise ValueError("`fit` got `entity`: give it here too.")
+        if examples.picked is None and "picked" in model.facts:
+            raise ValueError("`fit` got `picked`: give it here too.")
         classes = self._class_codes(self.training_labels(examples, y))
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             matrix = reader.matrix(examples.inputs)  # `fit` has warned.
-        people = self.people_among(examples, reader.marks(examples.inputs, matrix))
+        marks = reader.marks(examples.inputs, matrix)
+        sampling = self._sampling(examples, marks, classes, self.classes_)
         share, seed = model.facts["validation_fraction"], model.network.progress.seed
-        return examples.table.index, Rows.split(matrix, classes, share, seed, people)
-
-
-def _find_groups(
-    training: TrainingSet,
-    network: FairContrastiveModel,
-    scale: float,
-    blend: Blend | None,
-) -> tuple[FoundGroups | None, list[list[str]]]:
-    """And what sets each apart."""
-    _, reader, rows, seed, _ = training
-    sample = sample_of(rows.inputs, getattr(reader.encoding, "width", 0), seed)
-    features = network.embed(sample, batch_sizes(sample)[-1])
-    vectors = features if reader.encoding is None else reader.features(sample)
-    kernel, bias = network.head.get_weights()
-    logits = scale * (features.astype(float) @ kernel + bias)
-    if blend:
-        logits += vectors @ blend.weights[0] + blend.weights[1]
-    found, group = learn_groups(vectors, logits, seed)
-    return found, reader.describe(sample, group)
+        return examples.table.index, Rows.split(matrix, classes, share, seed, sampling)
 
 
 def _network_logits(network: FairContrastiveModel, inputs: np.ndarray) -> np.ndarray:

@@ -17,8 +17,15 @@ from keras_sfrl.classifier.model import batch_sizes
 from keras_sfrl.export.servable import Signature
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.entities import entity_codes
+from keras_sfrl.frames.row_facts import read_flags
 from keras_sfrl.frames.stray_rows import require_only_records
 from keras_sfrl.people import People
+
+_FACTS = {
+    "entity": ("entity", "to tell people apart by"),
+    "picked": ("picked", "that says which rows were picked"),
+    "weights": ("sample_weight", "to take weights from"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Examples:
         inputs: what the model reads. It has a length, and takes an array of positions.
         table: a row for each example, whose columns labels and groups may name.
         is_indexed: whether the table's index is the user's own.
-        entity: the id of each one's person, if it was given.
+        entity, picked, weights: the columns that `fit` got as such, if any.
         features: the names of the inputs' columns, if the table does not hold these.
     """
 
@@ -37,6 +44,8 @@ class Examples:
     is_indexed: bool = True
     entity: pd.Series | None = None
     features: tuple[str, ...] = ()
+    picked: pd.Series | None = None
+    weights: pd.Series | None = None
 
     @classmethod
     def bare(cls, inputs: Any) -> Self:
@@ -47,9 +56,9 @@ class Examples:
 
     def take(self, rows: np.ndarray) -> Self:
         inputs = getattr(self.inputs, "iloc", self.inputs)[rows]
-        entity = None if self.entity is None else self.entity.iloc[rows]
-        table = self.table.iloc[rows]
-        return dataclasses.replace(self, inputs=inputs, table=table, entity=entity)
+        parts = {name: getattr(self, name) for name in ("table", *_FACTS)}
+        taken = {k: part.iloc[rows] for k, part in parts.items() if part is not None}
+        return dataclasses.replace(self, inputs=inputs, **taken)
 
     def shown(self, rows: np.ndarray, reader: "Reader") -> list[Shown]:
         """Each is named by its place, as a file's name may be a person's."""
@@ -60,11 +69,29 @@ class Examples:
         if isinstance(self.inputs, pd.DataFrame):
             require_only_records(self.inputs)
 
-    def of_people(self, entity: Any) -> Self:
-        if entity is None:
-            return self
-        ids = self.column(entity, "entity", "to tell people apart by")
-        return dataclasses.replace(self, entity=ids)
+    def given(
+        self, entity: Any = None, picked: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """With those of `fit`'s arguments."""
+        pairs = zip(_FACTS.items(), (entity, picked, sample_weight), strict=True)
+        found = {
+            name: self.column(given, *meaning)
+            for (name, meaning), given in pairs
+            if given is not None
+        }
+        return dataclasses.replace(self, **found)
+
+    @property
+    def withheld(self) -> list[str]:
+        """The columns that say how a row was sampled, which must be no inputs."""
+        names = (getattr(each, "name", None) for each in (self.picked, self.weights))
+        return [str(n) for n in names if n in self.features or n in self.table.columns]
+
+    @property
+    def is_picked(self) -> np.ndarray:
+        if self.picked is None:
+            return np.zeros(len(self), bool)
+        return read_flags(self.picked, "picked")
 
     @property
     def people(self) -> People:

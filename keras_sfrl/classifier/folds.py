@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from keras_sfrl.frames.classes import Classes, read_classes
 from keras_sfrl.frames.columns import as_frame, as_series, column, require_paired
 from keras_sfrl.frames.entities import entity_codes
+from keras_sfrl.frames.row_facts import read_flags
 from keras_sfrl.people import People, representatives, with_their_others
 
 
@@ -22,6 +23,7 @@ class LabeledFolds(BaseCrossValidator):
         classes, unlabeled: as given to the classifier.
         entity: the id of each row's person, or the name of that column. A person's rows
             fall in one fold. scikit-learn's `groups` does the same.
+        picked: as in `fit`. Those rows are trained on, and never tested on.
     """
 
     def __init__(
@@ -32,9 +34,11 @@ class LabeledFolds(BaseCrossValidator):
         classes: Classes = None,
         unlabeled: Any = (),
         entity: Any = None,
+        picked: Any = None,
     ) -> None:
         self.n_splits, self.random_state = n_splits, random_state
         self.classes, self.unlabeled, self.entity = classes, unlabeled, entity
+        self.picked = picked
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
@@ -45,9 +49,20 @@ class LabeledFolds(BaseCrossValidator):
         labels = as_series(y, "y")
         classes = read_classes(labels, "The labels", self.classes, self.unlabeled).codes
         ids = groups if self.entity is None else self.entity
-        if isinstance(ids, str):
-            ids = column(as_frame(X, "X"), ids.strip(), "to tell people apart by")
-        require_paired(y=y, entity=ids)
+        ids, picked = (
+            column(as_frame(X, "X"), given.strip(), purpose)
+            if isinstance(given, str)
+            else given
+            for given, purpose in (
+                (ids, "to tell people apart by"),
+                (self.picked, "for `picked`"),
+            )
+        )
+        require_paired(y=y, entity=ids, picked=picked)
+        if picked is not None:
+            classes = np.where(
+                read_flags(as_series(picked, "picked"), "picked"), -1, classes
+            )
         people = None if ids is None else entity_codes(ids)
         rng = check_random_state(self.random_state)
         return stratified_folds(classes, people, self.n_splits, rng)

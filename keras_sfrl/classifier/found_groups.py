@@ -11,17 +11,18 @@ from scipy import special
 
 from keras_sfrl._types import Matrix, Tensor
 from keras_sfrl.classifier.balancing import Forecast
-from keras_sfrl.classifier.clustering import find_groups
+from keras_sfrl.classifier.clustering import Partition, find_groups
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 1000, 5000, 10_000_000
+_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 1000, 20_000, 10_000_000
+_MOST_ROWS_TO_CLUSTER, _MOST_LOGITS = 5000, 50_000
 
 
-def sample_of(matrix: Matrix, width: int, seed: int) -> np.ndarray:
-    """Enough to find groups in. `width` is what each becomes, if that is more."""
+def sample_rows(matrix: Matrix, width: int, classes: int, seed: int) -> np.ndarray:
+    """Enough to forecast from. `width` is what each example becomes, if that is more."""
     numbers = max(width, math.prod(matrix.shape[1:]))
-    count = np.clip(_MOST_NUMBERS // numbers, _FEWEST_ROWS, _MOST_ROWS)
-    rows = np.random.default_rng(seed).permutation(len(matrix))[:count]
-    return matrix[np.sort(rows)]
+    most = min(_MOST_NUMBERS // numbers, _MOST_LOGITS // classes, _MOST_ROWS)
+    order = np.random.default_rng(seed).permutation(len(matrix))
+    return np.sort(order[: max(_FEWEST_ROWS, most)])
 
 
 class FoundGroups(keras.layers.Layer):
@@ -42,17 +43,22 @@ class FoundGroups(keras.layers.Layer):
         return Forecast(*map(np.asarray, self.get_weights()[2:]))
 
     def call(self, vectors: Tensor) -> Tensor:
-        return ops.softmax(ops.add(ops.matmul(vectors, self.kernel), self.bias))
+        scores = ops.add(ops.matmul(vectors, self.kernel), self.bias)
+        return ops.softmax(scores) if self.bias.shape[0] > 1 else ops.ones_like(scores)
 
 
 def learn_groups(
-    vectors: np.ndarray, logits: np.ndarray, seed: int
-) -> tuple[FoundGroups | None, np.ndarray]:
-    """And each example's group. If none are found, all examples are in one."""
-    partition = find_groups(vectors, special.softmax(logits, axis=1), seed)
-    if partition is None:
-        return None, np.zeros(len(vectors), int)
-    forecast = Forecast.blurred(logits, partition.memberships(vectors))
+    vectors: np.ndarray, logits: np.ndarray, is_labeled: np.ndarray, seed: int
+) -> tuple[FoundGroups, np.ndarray]:
+    """And each example's group. If none are found, all examples are in one.
+
+    The forecast has the unlabeled examples first, and else no order that could name one.
+    """
+    some = slice(None, None, -(-len(vectors) // _MOST_ROWS_TO_CLUSTER))
+    partition = find_groups(vectors[some], special.softmax(logits[some], axis=1), seed)
+    partition = partition or Partition(np.zeros((vectors.shape[1], 1)), np.zeros(1))
+    order = np.lexsort([logits[:, 0], is_labeled])
+    forecast = Forecast.blurred(logits[order], partition.memberships(vectors)[order])
     weights = [*partition, forecast.logits, forecast.memberships]
     layer = FoundGroups([list(part.shape) for part in weights])
     layer.set_weights(weights)

@@ -68,6 +68,12 @@ class ClassifierModel(BaseModel):
         self.built = True
         mark_as_called(self)
 
+    def weighted(self, scale: float, linear: list[np.ndarray] | None) -> Self:
+        self.scale.assign(scale)
+        if self.linear is not None:
+            self.linear.set_weights(linear)
+        return self
+
     @property
     def facts(self) -> dict[str, Any]:
         return json.loads(self._facts)
@@ -116,6 +122,17 @@ class ClassifierModel(BaseModel):
         if self.has_encoding:
             return ops.convert_to_numpy(self.encoding(batch))
         return self.run(batch, "features")[0]
+
+    def logits_and_vectors(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Through what training has compiled, where `run` would compile anew."""
+        features = self.network.embed(batch, batch_sizes(batch)[-1])
+        vectors = self.grouped_by(batch) if self.has_encoding else features
+        kernel, bias = self.network.head.get_weights()
+        logits = float(self.scale.numpy()) * (features.astype(float) @ kernel + bias)
+        if self.linear is not None:
+            kernel, bias = self.linear.get_weights()
+            logits += vectors @ kernel + bias
+        return logits, vectors
 
     def for_serving(self, shifts: np.ndarray | None) -> keras.Model:
         """`shifts` are a `Trade`'s. With none, it holds nothing of the found groups."""

@@ -1,4 +1,4 @@
-"""What a fitted classifier does: predict, balance, audit, save and export."""
+"""What a fitted classifier does: predict, save and export."""
 
 import abc
 import hashlib
@@ -10,36 +10,30 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from keras_sfrl import checks
 from keras_sfrl._types import Matrix
-from keras_sfrl.auditing.models import audit_model
-from keras_sfrl.auditing.result import Audit
-from keras_sfrl.auditing.subject import FOUND_GROUP, FoundGroup, Subject
-from keras_sfrl.classifier import balancing, decisions
-from keras_sfrl.classifier.balancing import Rule, Trade
+from keras_sfrl.classifier import decisions
 from keras_sfrl.classifier.examples import Examples, Reader
-from keras_sfrl.classifier.found_groups import typical_rows
 from keras_sfrl.classifier.model import ClassifierModel, load_model
+from keras_sfrl.classifier.policy import Evidence, Policy
+from keras_sfrl.classifier.recall import UnseenScores
 from keras_sfrl.export.servable import Servable, servable_classes
 from keras_sfrl.files import new_file
-from keras_sfrl.fingerprints import Seen
 from keras_sfrl.frames.cells import DataWarning, warn
 from keras_sfrl.frames.classes import read_codes
 from keras_sfrl.frames.writing import to_plain
-from keras_sfrl.people import one_row_each
-
-_EXAMPLES_SHOWN = 12
 
 
 class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
     unlabeled: Any
     positive: Any
     threshold: float | None
+    recall: float | None
+    select: float | None
     balance: float
     random_state: int | np.random.RandomState | None
     n_features_in_: int
@@ -72,7 +66,11 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
         facts = model.facts
         self.model_, self.classes_, self.label_ = model, classes, facts["label"]
         self.history_ = pd.DataFrame(facts["history"])
-        self._forecast = model.found_groups and model.found_groups.forecast()
+        self._evidence = Evidence(
+            model.found_groups and model.found_groups.forecast(),
+            facts.get("unlabeled_in_forecast", 0),
+            facts.get("unseen") and UnseenScores.from_dict(facts["unseen"]),
+        )
         self._file: str | None = None
         return self
 
@@ -88,17 +86,29 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
 
     def probabilities_of(self, matrix: Matrix) -> np.ndarray:
         """`predict_proba`, for examples that a `Reader` has read."""
-        return self._balanced(*self.model_.run(matrix, "logits", "memberships"))
-
-    def _balanced(self, logits: np.ndarray, memberships: np.ndarray) -> np.ndarray:
-        shifts, logits = self._shifts(), logits.astype(float)
-        moved = logits if shifts is None else logits + memberships @ shifts
-        return special.softmax(moved, axis=1)
+        outputs = self.model_.run(matrix, "logits", "memberships")
+        return self._acting_policy().probabilities(*outputs)
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The classes that `predict` gives for this output of `predict_proba`."""
+        return self.classes_[self._policy().decide(probabilities)]
+
+    @property
+    def threshold_(self) -> float | None:
+        """The one in use: `threshold`, or what `recall` or `select` comes to."""
+        return self._policy().threshold
+
+    def _policy(self) -> Policy:
+        check_is_fitted(self)
         positive = self._positive_among(self.classes_)
-        return self.classes_[decisions.decide(probabilities, positive, self.threshold)]
+        balance = checks.share("balance", self.balance)
+        aims = self.threshold, self.recall, self.select
+        return self._evidence.policy(positive, *aims, balance)
+
+    def _acting_policy(self) -> Policy:
+        if (policy := self._policy()).balance and policy.shifts is None:
+            warn(policy.balance_summary())
+        return policy
 
     def transform(self, X: Any) -> np.ndarray:
         """Each row's representation: the encoder's output."""
@@ -129,7 +139,13 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
         return None if place is None else self.classes_[place]
 
     def _positive_among(self, classes: Any) -> int | None:
-        return decisions.checked_positive(classes, self.positive, self.threshold)
+        return decisions.checked_positive(
+            classes,
+            self.positive,
+            threshold=self.threshold,
+            recall=self.recall,
+            select=self.select,
+        )
 
     def training_labels(self, examples: Examples, y: Any) -> pd.Series:
         if y is None:
@@ -146,175 +162,14 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
         inputs = self._known_examples(X).inputs
         return self._reader().matrix(inputs)
 
-    # Found groups
-
-    def found_groups(self, X: Any) -> np.ndarray:
-        """Each example's found group, from 1 up. Group 1 was the largest in training.
-
-        They are clusters of the training inputs, and stand for no sex, race or age.
-        """
-        return self.found_groups_of(self._matrix(X))
-
-    def found_groups_of(self, matrix: Matrix) -> np.ndarray:
-        self._found_groups()
-        return self.model_.run(matrix, "memberships")[0].argmax(axis=1) + 1
-
-    def describe_groups(self) -> pd.Series:
-        """For each found group of a table, the conditions that set it apart."""
-        groups = self._found_groups()
-        index = pd.RangeIndex(1, len(groups) + 1, name=FOUND_GROUP)
-        return pd.Series(["; ".join(group.traits) for group in groups], index)
-
-    def typical_examples(self, X: Any, count: int = 8) -> pd.DataFrame:
-        """For each found `group`, the `row` in `X` of those nearest to its middle."""
-        checks.whole_number("count", count, least=1)
-        matrix = self._matrix(X)
-        group = self.found_groups_of(matrix)
-        rows = typical_rows(matrix, group, count, self.model_.grouped_by)
-        pairs = [(number, row) for number, some in rows.items() for row in some]
-        return pd.DataFrame(pairs, columns=["group", "row"])
-
-    def _found_groups(self) -> list[FoundGroup]:
-        check_is_fitted(self)
-        if (traits := self.model_.facts.get("traits")) is None:
-            raise ValueError(
-                "This model is from before keras-sfrl 0.7, and found no groups. Train "
-                "it again, or audit it with `groups` (--groups) and leave `balance` at 0."
-            )
-        return [FoundGroup(f"{FOUND_GROUP} {n}", t) for n, t in enumerate(traits, 1)]
-
-    def balance_curve(
-        self, balances: Sequence[float] = balancing.CURVE
-    ) -> pd.DataFrame:
-        """For each `balance`, the found groups' expected `odds_gap`, and its `cost`.
-
-        Both are fractions, forecast from the training examples' probabilities.
-        """
-        trades = [self._trade(balance)[1:] for balance in balances]
-        index = pd.Index(balances, name="balance")
-        return pd.DataFrame(trades, index, ["odds_gap", "cost"])
-
-    def balance_summary(self) -> str:
-        """How far apart the found groups are, and what `balance` does or would do."""
-        tried = self.balance or balancing.SUGGESTED
-        return balancing.summary(self._trade(0), self._trade(tried), self.balance)
-
-    def _trade(self, balance: float) -> Trade:
-        balance = checks.share("balance", balance)
-        if self._forecast is None and self._found_groups():
-            return Trade(np.zeros((1, len(self.classes_))), 0.0, 0.0)
-        rule = Rule(self._positive_among(self.classes_), self.threshold)
-        return self._forecast.trade(balance, rule)
-
-    def _shifts(self) -> np.ndarray | None:
-        """Those of the logits, by found group, unless `balance` changes nothing."""
-        if checks.share("balance", self.balance) == 0:
-            return None
-        if (shifts := self._trade(self.balance).shifts).any():
-            return shifts
-        warn(self.balance_summary())
-        return None
-
-    # Evidence
-
-    def audit(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        groups: Any = None,
-        unlabeled: Any = None,
-        entity: Any = None,
-        show_examples: bool = False,
-    ) -> Audit:
-        """Audits the model on rows that it was not trained on.
-
-        Args:
-            X: the rows.
-            y: their labels, or a column's name. By default, the column that is named
-                as the training labels were, if there is one.
-            groups: the names of the sensitive columns of `X`, or else their values, as
-                a DataFrame, Series, array, list or dict. By default, the found groups.
-            unlabeled: the labels that mean that a row has none. By default, those of
-                training.
-            entity: the id of each row's person, or a column's name, for intervals that
-                allow for repeated people. By default, the column that training took
-                them from, if there is one.
-            show_examples: puts typical photos or rows of each found group in the page.
-        """
-        examples = self._with_people(self._known_examples(X), entity)
-        reader, facts = self._reader(), self.model_.facts
-        examples.require_only_records()
-        if show_examples and groups is not None:
-            raise ValueError("Examples are shown of found groups: give no groups.")
-        labels = self._usual_labels(examples) if y is None else examples.labels(y)
-        unlabeled = self.unlabeled if unlabeled is None else unlabeled
-        given = None if groups is None else examples.groups(groups)
-        found = self._found_groups() if given is None else []
-        matrix = reader.matrix(examples.inputs)
-        logits, memberships = self.model_.run(matrix, "logits", "memberships")
-        probabilities, group = (
-            self._balanced(logits, memberships),
-            memberships.argmax(1),
-        )
-        predicted = self.decide(probabilities)
-        result = audit_model(
-            None if labels is None else labels.array,
-            probabilities,
-            self.classes_,
-            predicted=predicted,
-            digest=self.digest(),
-            seen=facts.get("seen") and Seen.from_dict(facts["seen"]),
-            marks=[reader.marks(examples.inputs, matrix)],
-            sensitive_features={FOUND_GROUP: group + 1} if given is None else given,
-            positive=self.positive,
-            unlabeled=unlabeled,
-            model_inputs=reader.columns,
-            entity=examples.entity,
-        )
-        result.subject, result.found_groups = self._subject(X, labels), found
-        if show_examples:
-            typical = typical_rows(
-                matrix, group, _EXAMPLES_SHOWN, self.model_.grouped_by
-            )
-            for place, rows in typical.items():
-                shown = examples.shown(rows, reader)
-                found[place] = found[place]._replace(examples=shown)
-        if labels is not None:
-            true = read_codes(labels, self.classes_, unlabeled)
-            rows = one_row_each(examples.people, np.flatnonzero(true >= 0))
-            is_wrong = predicted[rows] != self.classes_[true[rows]]
-            result.slices = reader.slices(examples.inputs, matrix, rows, is_wrong)
-        return result
-
-    def _subject(self, X: Any, labels: pd.Series | None) -> Subject:
-        label = self.label_ if labels is None or labels.name is None else labels.name
-        return Subject(
-            None if label is None else str(label),
-            self._file,
-            self.model_.facts.get("release"),
-            Path(X).absolute().name if isinstance(X, str | os.PathLike) else None,
-            "none: the likeliest class is predicted"
-            if self.threshold is None
-            else f"a probability of {self.threshold:g}",
-            self.balance_summary() if self.balance else None,
-        )
-
-    def _usual_labels(self, examples: Examples) -> pd.Series | None:
-        name = examples.find(self.label_)
-        return None if name is None else examples.labels(name)
-
-    def _with_people(self, examples: Examples, entity: Any) -> Examples:
-        usual = self.model_.facts.get("entity", {}).get("column")
-        return examples.of_people(examples.find(usual) if entity is None else entity)
-
     def digest(self) -> str:
         """Differs between any two classifiers that may decide differently."""
-        rule = (
-            None if self.threshold is None else (float(self.threshold), self.positive_)
-        )
+        policy = self._policy()
+        shifts, threshold = policy.shifts, policy.threshold
+        if self.threshold is None and threshold is not None:
+            threshold = round(threshold, 6)  # Its last digits depend on the machine.
+        rule = None if threshold is None else (float(threshold), self.positive_)
         digest = hashlib.sha256(str(to_plain(rule)).encode())
-        shifts = self._shifts()
         for weight in [
             *self.model_.get_weights(),
             *([] if shifts is None else [shifts.round(4)]),
@@ -326,9 +181,7 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Writes one `.keras` file, with no pickle and no training row in it."""
-        check_is_fitted(self)
-        self._positive_among(self.classes_)
-        self._shifts()
+        self.digest()  # Settings that cannot work must not reach a file.
         self.model_.update_facts(settings=to_plain(self._saved_settings()))
         with new_file(path, overwrite, (".keras",)) as draft:
             self.model_.save(draft)
@@ -358,24 +211,24 @@ class Predictor(ClassifierMixin, TransformerMixin, BaseEstimator, abc.ABC):
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             matrix = reader.matrix(sample)
         probabilities = self.probabilities_of(matrix)
-        positive = self._positive_among(self.classes_)
+        policy = self._policy()
         expected = {
             "probabilities": probabilities,
-            "label": names[decisions.decide(probabilities, positive, self.threshold)],
+            "label": names[policy.decide(probabilities)],
             "embedding": self.model_.run(matrix, "features")[0],
         }
         settings = self._saved_settings()
         del settings["verbose"]
         return Servable(
-            self.model_.for_serving(self._shifts()),
+            self.model_.for_serving(policy.shifts),
             signatures,
             names,
             expected,
             settings,
-            positive,
-            self.threshold,
+            policy.positive,
+            policy.threshold,
             self.digest(),
-            self.balance_summary() if self.balance else None,
+            policy.balance_summary() if self.balance else None,
         )
 
     @classmethod

@@ -2,16 +2,21 @@
 
 import difflib
 import re
+import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from keras_sfrl._types import Matrix
+from keras_sfrl.classifier.folds import stratified_folds
+from keras_sfrl.classifier.sampling import Sampling
 from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP, Levels, warn
 from keras_sfrl.frames.classes import Classes, read_classes, undecided_label
 from keras_sfrl.frames.stray_rows import TOTAL
-from keras_sfrl.people import People, among, representatives, with_their_others
+from keras_sfrl.method.networks import Labeled
+from keras_sfrl.people import representatives, with_their_others
 from keras_sfrl.streams.sources import Selection
 
 FEWEST_LABELED_ROWS = 10
@@ -77,7 +82,7 @@ class Rows(NamedTuple):
     inputs: Matrix
     classes: np.ndarray
     is_held: np.ndarray
-    people: People = None
+    sampling: Sampling
 
     @classmethod
     def split(
@@ -86,15 +91,17 @@ class Rows(NamedTuple):
         classes: np.ndarray,
         share: float,
         seed: int,
-        people: People = None,
+        sampling: Sampling | None = None,
     ) -> Self:
         """Holds back that share of each class, but never the whole of one."""
-        order = np.random.default_rng(seed).permutation(
-            representatives(people, classes)
-        )
+        sampling = sampling or Sampling.plain(len(classes))
+        classes = np.where(sampling.weights > 0, classes, -1)
+        people, drawn = sampling.people, sampling.drawn(classes)
+        order = np.random.default_rng(seed).permutation(representatives(people, drawn))
         if len(order) < FEWEST_LABELED_ROWS:
+            kind = " that was not picked" if sampling.is_picked.any() else ""
             raise ValueError(
-                f"At least {FEWEST_LABELED_ROWS} people must have a label. "
+                f"At least {FEWEST_LABELED_ROWS} people must have a label{kind}. "
                 f"Received: {len(order)}"
             )
         held = [
@@ -106,25 +113,43 @@ class Rows(NamedTuple):
             raise ValueError(
                 "Each class has only one person, so none can be held back."
             )
-        return cls(inputs, classes, is_held, people)
+        mean = sampling.weights[classes >= 0].mean()
+        scaled = sampling._replace(weights=(sampling.weights / mean).astype("float32"))
+        return cls(inputs, classes, is_held, scaled)
+
+    def take(
+        self, rows: np.ndarray, classes: np.ndarray, share: float, seed: int
+    ) -> Self:
+        """Those rows with those classes, split anew."""
+        inputs, sampling = Selection(self.inputs, rows), self.sampling.take(rows)
+        return self.split(inputs, classes[rows], share, seed, sampling)
+
+    def folds(self, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows to train on, and those labeled at random to test on."""
+        drawn, rng = self.sampling.drawn(self.classes), np.random.RandomState(seed)
+        with warnings.catch_warnings(action="ignore"):  # Of a class that few rows have.
+            return iter([*stratified_folds(drawn, self.sampling.people, count, rng)])
 
     @property
     def is_trained(self) -> np.ndarray:
         return (self.classes >= 0) & ~self.is_held
 
     @property
-    def trained_people(self) -> People:
-        return among(self.people, self.is_trained)
+    def is_judged(self) -> np.ndarray:
+        return (self.sampling.drawn(self.classes) >= 0) & self.is_held
 
     @property
-    def labeled(self) -> tuple[Matrix, np.ndarray]:
+    def labeled(self) -> Labeled:
         rows = np.flatnonzero(self.is_trained)
-        return Selection(self.inputs, rows), self.classes[rows]
+        return Labeled(Selection(self.inputs, rows), *self._targets(rows))
 
     @property
-    def held(self) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.flatnonzero((self.classes >= 0) & self.is_held)
-        return self.inputs[rows], self.classes[rows]
+    def held(self) -> Labeled:
+        rows = np.flatnonzero(self.is_judged)
+        return Labeled(self.inputs[rows], *self._targets(rows))
+
+    def _targets(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.classes[rows], self.sampling.weights[rows]
 
     def unlabeled(self, batch_size: int) -> Matrix:
         """Whole batches, as a shorter last one would be compiled anew.

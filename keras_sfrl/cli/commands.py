@@ -10,12 +10,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 import keras_sfrl as sfrl
-from keras_sfrl.cli import inputs
+from keras_sfrl.cli import inputs, sheets
 from keras_sfrl.cli.inputs import Given
-from keras_sfrl.files import require_writable
+from keras_sfrl.files import require_writable, write_text
 from keras_sfrl.frames import columns
 from keras_sfrl.frames.writing import TABLE_SUFFIXES, write_table
 
@@ -38,8 +39,8 @@ def demo(options: Namespace) -> None:
 def train(options: Namespace) -> None:
     _check_outputs(options, out=(".keras",), explain=TABLE_SUFFIXES)
     given = inputs.read_for_training(options)
-    classifier, label = _new_classifier(given, options), options.label
-    examples = classifier.examples(given.for_classifier()).of_people(options.entity)
+    classifier = _new_classifier(given, options)
+    examples, label = _examples(classifier, given, options)
     classifier.fit(examples, label).save(options.out, overwrite=options.overwrite)
     print(f"Wrote {options.out}")
     if options.explain:
@@ -55,6 +56,38 @@ def train(options: Namespace) -> None:
         )
         write_table(explanation, options.explain, options.overwrite)
         print(f"Wrote {options.explain}")
+    if options.learning_curve:
+        print("Training 15 more models, for the learning curve", flush=True)
+        print(sfrl.learning_curve(examples, label, classifier=classifier))
+
+
+def suggest(options: Namespace) -> None:
+    _check_outputs(options, out=(".csv", ".tsv"), html=())
+    given = inputs.read(options)
+    given.require_columns(options.id, "to show")
+    if options.html and given.kind != inputs.PHOTOS:
+        raise ValueError(f"--html shows photos, and {given.path} is {given.kind}.")
+    classifier = _saved_classifier(given, options)
+    examples = classifier.examples(given.for_classifier())
+    rows = classifier.suggest(examples, options.label, options.count).row.to_numpy()
+    if len(rows) == 0:
+        raise ValueError("No example is left to label.")
+    chosen = examples.take(rows)
+    cells = classifier.cells_to_label_by(chosen).assign(
+        **columns.select(chosen.table, options.id, "")
+    )
+    if given.kind == inputs.PHOTOS:
+        files = np.array(inputs.names_of_rows(given, options, 0)["file"])[rows]
+        cells.insert(0, "file", files)
+    sheet = sheets.sheet_of(classifier, examples, rows, cells)
+    # With the mark by which a spreadsheet knows UTF-8.
+    write_table(sheet, options.out, options.overwrite, "utf-8-sig")
+    print(f"Wrote {len(sheet):,} examples to {options.out}")
+    if options.html:
+        page = sheets.page_of(classifier, chosen, sheet.file, options.out.name)
+        write_text(page, options.html, options.overwrite)
+        print(f"Wrote {options.html}")
+    print(f"Fill in {sheet.columns[-2]!r}, and train again with --picked {options.out}")
 
 
 def predict(options: Namespace) -> None:
@@ -84,11 +117,9 @@ def audit(options: Namespace) -> None:
     given.require_columns(options.entity, "to tell people apart by")
     classifier = _saved_classifier(given, options)
     result = classifier.audit(
-        given.for_classifier(),
-        options.label,
+        *_examples(classifier, given, options),
         groups=options.groups or None,
         unlabeled=options.unlabeled or None,
-        entity=options.entity,
         show_examples=options.show_examples,
     )
     read = options.data, options.table
@@ -105,8 +136,7 @@ def compare(options: Namespace) -> None:
     audit_table = options.audit_table and inputs.read_audit_table(given, options)
     classifier = _new_classifier(given, options)
     result = sfrl.compare(
-        given.for_classifier(),
-        options.label,
+        *_examples(classifier, given, options),
         groups=options.groups or None,
         entity=options.entity,
         audit_table=audit_table,
@@ -126,9 +156,7 @@ def tune(options: Namespace) -> None:
     untuned = _new_classifier(given, options)
     directory = options.directory or options.out.with_suffix(".trials")
     classifier = sfrl.tuning.tune(
-        given.for_classifier(),
-        options.label,
-        entity=options.entity,
+        *_examples(untuned, given, options),
         classifier=untuned,
         trials=options.trials,
         directory=directory,
@@ -150,7 +178,7 @@ def export(options: Namespace) -> None:
     if decisions := _decisions(options):
         if not hasattr(model, "threshold"):
             raise ValueError(
-                f"Only a model that `train` wrote takes a {' or '.join(decisions)}."
+                "Only a model that `train` wrote takes a threshold, or what sets one, or a balance."
             )
         model.set_params(**decisions)
     folder = options.folder or Path("saved_models", options.model.stem)
@@ -166,6 +194,7 @@ def clear_cache(options: Namespace) -> None:
 def _check_outputs(options: Namespace, **suffixes: tuple[str, ...]) -> None:
     read = "model", "data", "table", "audit_table"
     taken = {path.resolve() for name in read if (path := getattr(options, name, None))}
+    taken |= {path.resolve() for path in getattr(options, "picked", ())}
     for name, allowed in suffixes.items():
         if path := getattr(options, name):
             if path.resolve() in taken:
@@ -199,6 +228,7 @@ def _new_classifier(given: Given, options: Namespace) -> "Classifier":
         classes="all" if options.classes == ["all"] else options.classes,
         unlabeled=options.unlabeled,
         positive=options.positive,
+        class_weight=options.class_weight,
         **_decisions(options),
         random_state=options.seed,
         **({} if options.epochs is None else {"epochs": options.epochs}),
@@ -218,10 +248,29 @@ def _saved_classifier(given: Given, options: Namespace) -> "Classifier":
     )
 
 
-def _decisions(options: Namespace) -> dict[str, float]:
+def _examples(classifier: "Classifier", given: Given, options: Namespace) -> tuple:
+    """`X` and `y`, with the people, the weights and the sheets that the options name."""
+    examples = classifier.examples(given.for_classifier())
+    examples = examples.given(options.entity, sample_weight=options.sample_weight)
+    if not options.picked:
+        return examples, options.label
+    name = options.label or getattr(classifier, "label_", None)
+    labels = classifier.training_labels(examples, name)
+    filled = inputs.read_sheets(options)
+    labels, is_picked = sheets.with_sheets(classifier, examples, labels, filled)
+    return examples.given(picked=is_picked), labels
+
+
+def _decisions(options: Namespace) -> dict[str, float | None]:
     """The settings that were given, of those that may be changed after training."""
-    given = {name: getattr(options, name) for name in ("threshold", "balance")}
-    return {name: value for name, value in given.items() if value is not None}
+    aims = {
+        name: getattr(options, name, None) for name in ("threshold", "recall", "select")
+    }
+    is_aimed = any(value is not None for value in aims.values())
+    balance = getattr(options, "balance", None)
+    return (aims if is_aimed else {}) | (
+        {} if balance is None else {"balance": balance}
+    )
 
 
 def _report(result: "Report", options: Namespace) -> None:

@@ -85,6 +85,7 @@ def read_for_training(options: Namespace) -> Given:
     given.require_columns(options.label, "to take labels from")
     given.require_columns(options.entity, "to tell people apart by")
     given.require_columns(options.ignore, "to ignore")
+    given.require_columns(options.sample_weight, "to take weights from")
     return given
 
 
@@ -92,6 +93,15 @@ def read_audit_table(given: Given, options: Namespace) -> pd.DataFrame:
     table = _table(options.audit_table, options)
     is_table = given.kind == TABLE
     return table if is_table else sfrl.read_images(given.path, table, only_listed=True)
+
+
+def read_sheets(options: Namespace) -> dict[Path, pd.DataFrame]:
+    return {
+        path: sfrl.read_table(
+            path, header=True, encoding=options.encoding, keep_blank_rows=True
+        )
+        for path in options.picked
+    }
 
 
 def settings(given: Given, options: Namespace) -> dict[str, Any]:

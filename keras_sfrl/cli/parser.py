@@ -26,6 +26,15 @@ def _types(text: str) -> list[tuple[str, str]]:
     return [(name.strip(), kind.strip()) for name, _, kind in pairs]
 
 
+def _class_weight(text: str) -> dict[str, float] | str:
+    try:
+        return text if text == "balanced" else {k: float(v) for k, v in _types(text)}
+    except (ValueError, argparse.ArgumentTypeError):
+        raise argparse.ArgumentTypeError(
+            "write balanced, or each as CLASS=WEIGHT"
+        ) from None
+
+
 def _separator(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
 
@@ -64,6 +73,12 @@ def make_parser() -> argparse.ArgumentParser:
         help="write the hardest labeled rows and each unlabeled row's weight",
     )
 
+    train.add_argument(
+        "--learning-curve",
+        action="store_true",
+        help="tell whether more labels would help, by training 15 more models",
+    )
+
     predict = command("predict", "predict each row, photo or vector", "model", "data")
     predict.add_argument(
         "--id", metavar="COLUMN", help="copy this column to the output"
@@ -81,6 +96,23 @@ def make_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="put typical photos or rows of each found group in the --html report",
     )
+
+    suggest = command("suggest", "write a sheet of what to label next", "model", "data")
+    suggest.add_argument(
+        "--count", type=int, default=100, metavar="N", help="default: 100"
+    )
+    suggest.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help=".csv or .tsv, for `train --picked`",
+    )
+    suggest.add_argument(
+        "--html", type=Path, metavar="FILE", help="a page that shows the photos"
+    )
+    suggest.add_argument("--id", metavar="COLUMN", help="show this column too")
+    suggest.add_argument("--label", metavar="COLUMN", help="default: as in training")
 
     compare = command("compare", "test whether the method beats its peers", "data")
     _add_training(compare)
@@ -145,12 +177,24 @@ def make_parser() -> argparse.ArgumentParser:
             help="predict the positive class from this probability up",
         )
         each.add_argument(
+            "--recall",
+            type=float,
+            metavar="R",
+            help="set the threshold to find this share of the positives",
+        )
+        each.add_argument(
+            "--select",
+            type=float,
+            metavar="S",
+            help="set the threshold to select this share of the unlabeled rows",
+        )
+        each.add_argument(
             "--balance",
             type=float,
             metavar="P",
             help="the accuracy to spend on evening out found groups: 0.01 is one point",
         )
-    for each in train, predict, audit, compare, tune:
+    for each in train, predict, audit, suggest, compare, tune:
         _add_reading(each)
     for each in train, audit, compare, tune:
         each.add_argument(
@@ -158,7 +202,18 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="COLUMN",
             help="the id of each row's person, if people have several rows",
         )
-    for each in demo, train, predict, audit, compare, tune:
+        each.add_argument(
+            "--sample-weight", metavar="COLUMN", help="how much each row counts"
+        )
+        each.add_argument(
+            "--picked",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="a filled sheet from `suggest`; give it once for each round",
+        )
+    for each in demo, train, predict, audit, suggest, compare, tune:
         each.add_argument("--overwrite", action="store_true", help="replace outputs")
     for each in commands.choices.values():
         each.add_argument(
@@ -213,6 +268,12 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     _add_unlabeled(parser)
     parser.add_argument(
         "--positive", metavar="CLASS", help="default: the last of two, in sorted order"
+    )
+    parser.add_argument(
+        "--class-weight",
+        type=_class_weight,
+        metavar="A=W,B=W",
+        help="how much each class's rows count; or balanced",
     )
     parser.add_argument(
         "--epochs", type=int, metavar="N", help="stop after N at the latest"

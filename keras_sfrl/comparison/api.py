@@ -28,6 +28,8 @@ def compare(
     *,
     groups: Any = None,
     entity: Any = None,
+    picked: Any = None,
+    sample_weight: Any = None,
     ignore: Sequence[str] = (),
     audit_table: Any = None,
     classifier: Classifier | None = None,
@@ -48,6 +50,8 @@ def compare(
             gets them. By default, all are judged on the groups that keras-sfrl finds.
         entity: the name of the column of people's ids, or the ids. Nobody is then both
             trained on and tested.
+        picked: as in `fit`. Every model trains on those rows, and none is tested on them.
+        sample_weight: as in `fit`. Test rows of `table` count by it too.
         ignore: more columns to withhold.
         audit_table: labeled rows with the `groups` columns, to test on in place of
             rows of `table`.
@@ -67,13 +71,16 @@ def compare(
     checks.one_of("best_peer", best_peer, (None, *names.PEERS))
     classifier = TableClassifier() if classifier is None else clone(classifier)
     classifier.set_params(verbose=verbose)
-    examples, audited = classifier.examples(table).of_people(entity), None
+    examples, audited = (
+        classifier.examples(table).given(entity, picked, sample_weight),
+        None,
+    )
     if audit_table is not None:
         if not all(given is None or is_name(given) for given in (label, entity)):
             raise ValueError(
                 "With `audit_table`, `label` and `entity` must name columns of both."
             )
-        audited = classifier.examples(audit_table).of_people(entity)
+        audited = classifier.examples(audit_table).given(entity)
     # Some test rows always hold a rare category, and every model meets the same ones.
     with (
         warnings.catch_warnings(action="ignore", category=UnknownCellsWarning),

@@ -16,11 +16,11 @@ from keras_sfrl._types import Matrix
 from keras_sfrl.classifier import regression
 from keras_sfrl.classifier.estimator import Classifier, Method, TrainingSet
 from keras_sfrl.classifier.rows import Rows
+from keras_sfrl.classifier.sampling import Sampling
 from keras_sfrl.comparison import names
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model import pretraining
 from keras_sfrl.model.fair_model import FairContrastiveModel
-from keras_sfrl.people import People, among
 from keras_sfrl.streams.sources import Selection
 
 Probabilities = Callable[[Matrix], np.ndarray]
@@ -34,9 +34,9 @@ class Task(NamedTuple):
     classifier: Classifier
 
     @property
-    def people(self) -> People:
-        """Those of the rows whose labels are shown."""
-        return among(self.training.rows.people, self.training.rows.classes >= 0)
+    def sampling(self) -> Sampling:
+        """That of the rows whose labels are shown."""
+        return self.training.rows.sampling.take(self.training.rows.classes >= 0)
 
     def features(self, matrix: Matrix) -> np.ndarray:
         return self.training.reader.features(matrix)
@@ -60,8 +60,10 @@ def labeled_only(
     With `top_k` it keeps the method's top-k loss, which is CVaR DRO.
     """
     trained, held = (
-        Labeled(x, y, compute_sample_weight(class_weight, y).astype("float32"))
-        for x, y in (rows.labeled, rows.held)
+        Labeled(
+            x, y, weights * compute_sample_weight(class_weight, y).astype("float32")
+        )
+        for x, y, weights in (rows.labeled, rows.held)
     )
     share = network.top_k_share if top_k else None
     trainer = pretraining.Pretrainer(network, len(trained.y), share=share or 1.0)
@@ -71,12 +73,12 @@ def labeled_only(
 
 
 def ours(task: Task) -> Classifier:
-    return clone(task.classifier).train(task.training)
+    return clone(task.classifier).train(task.training).complete(task.training)
 
 
 def neural(task: Task, method: Method | None = None, **changes: Any) -> Probabilities:
     model = clone(task.classifier).set_params(**changes)
-    return model.train(task.training, method, grouped=False).probabilities_of
+    return model.train(task.training, method).probabilities_of
 
 
 def _labeled_only(**options: Any) -> Callable[[Task], Probabilities]:
@@ -89,7 +91,8 @@ def _predictor(estimator: Any, task: Task) -> Probabilities:
 
 def _logistic(task: Task) -> Probabilities:
     x, y = task.labeled()
-    return _predictor(regression.tuned_regression(x, y, task.people).fit(x, y), task)
+    tuned = regression.tuned_regression(x, y, task.sampling)
+    return _predictor(tuned.fit(x, y, task.sampling.weights), task)
 
 
 def _boosting(task: Task) -> Probabilities:
@@ -98,9 +101,9 @@ def _boosting(task: Task) -> Probabilities:
         HistGradientBoostingClassifier(random_state=0),
         [{"max_depth": [3], "max_iter": [30, 60, 150]}, {"max_depth": [None]}],
         scoring=regression.log_likelihood,
-        cv=regression.tuning_folds(y, task.people),
+        cv=regression.tuning_folds(y, task.sampling),
     )
-    return _predictor(search.fit(x, y), task)
+    return _predictor(search.fit(x, y, sample_weight=task.sampling.weights), task)
 
 
 MODELS: dict[str, Callable[[Task], Probabilities]] = {
@@ -132,7 +135,7 @@ def with_groups(group: np.ndarray, task: Task) -> Probabilities:
     narrowing = FunctionTransformer()
     if not task.training.reader.notes:
         narrowing = PCA(min(_COMPONENTS, *x.shape), random_state=0).fit(x)
-        model = regression.tuned_regression(narrowing.transform(x), y, task.people)
+        model = regression.tuned_regression(narrowing.transform(x), y, task.sampling)
     mixture = reductions.ExponentiatedGradient(model, reductions.EqualizedOdds())
     mixture.fit(narrowing.transform(x), y, sensitive_features=group[known])
     return lambda matrix: np.eye(2)[

@@ -32,16 +32,22 @@ def split_rows(
     labeled: int | None,
     seeds: Sequence[int],
     people: People = None,
+    is_picked: np.ndarray | bool = False,
 ) -> Iterator[Split]:
     """Tests on a fifth of the labeled rows, or on half of the audit table.
 
     Were the whole audit table used each time, the splits would not show its own noise.
     `people` are those of the rows that may be tested on, and count in their place.
+    Picked rows are never tested on.
     """
     for seed in seeds:
         rng = np.random.default_rng(seed)
         order = rng.permutation(len(has_label))
-        may_test = has_label if audit_has_label is None else audit_has_label
+        may_test = (
+            has_label & ~np.asarray(is_picked)
+            if audit_has_label is None
+            else audit_has_label
+        )
         firsts = representatives(people, np.where(may_test, 0, -1))
         if audit_has_label is None:
             chosen = order[np.isin(order, firsts)][: len(firsts) // TEST_EVERY]

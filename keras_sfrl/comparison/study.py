@@ -66,14 +66,12 @@ class Study:
         lowered = {name.lower() for name in self._sensitive}
         known = *examples.table, *examples.features
         present = [name for name in known if name.lower() in lowered]
-        self._withheld = [*ignore, *present]
+        self._withheld = [*ignore, *present, *examples.withheld]
 
         labels = classifier.training_labels(examples, label)
         levels = training_classes(labels, classifier.classes, classifier.unlabeled)
         self.classes = levels.names()
-        self.positive = decisions.checked_positive(
-            self.classes, classifier.positive, classifier.threshold
-        )
+        self.positive = classifier._positive_among(self.classes)
         self._examples, self._labels, self._true = examples, labels, levels.codes
         self._tested_true, self.shared_rows = levels.codes, 0
         self._tested_people = self._people_of(self._tested)
@@ -130,7 +128,16 @@ class Study:
     def splits(self, seeds: Sequence[int], labeled: int | None) -> list[Split]:
         audited = self._tested_true >= 0 if self.has_audit_table else None
         people = self._tested_people
-        found = list(split_rows(self._true >= 0, audited, labeled, seeds, people))
+        found = list(
+            split_rows(
+                self._true >= 0,
+                audited,
+                labeled,
+                seeds,
+                people,
+                self._examples.is_picked,
+            )
+        )
         for split in found:
             shown = self._true[split.training[split.labeled]]
             counts = np.bincount(shown, minlength=len(self.classes))
@@ -146,8 +153,6 @@ class Study:
 
     def task(self, split: Split) -> peers.Task:
         classifier = clone(self._classifier).set_params(
-            positive=None,
-            threshold=None,
             balance=0.0,
             random_state=split.seed,
             verbose=0,
@@ -192,32 +197,40 @@ class Study:
         groups = {k: v.iloc[split.test] for k, v in self._sensitive.items()}
         groups = groups or {FOUND_GROUP: ours.found_groups_of(test)}
 
-        def record(
-            name: str, probabilities: np.ndarray, cut: float | None, **keys: Any
-        ) -> dict[str, Any]:
-            predicted = decisions.decide(probabilities, positive, cut)
+        def record(name: str, predicted: np.ndarray, **keys: Any) -> dict[str, Any]:
             keys = {"model": name, "matched": False, "balance": np.nan} | keys
             return {"seed": split.seed} | keys | self._measure(split, predicted, groups)
 
-        chosen = decisions.decide(ours.probabilities_of(sample), positive, threshold)
-        ours.set_params(positive=self._classifier.positive, threshold=threshold)
-        curve = {}
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            for balance in sorted({*balancing.CURVE, self.balance}):
-                curve[balance] = ours.set_params(balance=balance).probabilities_of(test)
+        def decided(matrix: Matrix, balance: float) -> np.ndarray:
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                probabilities = ours.set_params(balance=balance).probabilities_of(
+                    matrix
+                )
+            return decisions.decide(probabilities, positive, ours.threshold_)
+
+        rate = np.mean(decided(sample, 0.0) == positive)
+        curve = {b: decided(test, b) for b in sorted({*balancing.CURVE, self.balance})}
         yield [
-            record(names.OURS, curve[0], threshold),
-            record(names.BALANCED, curve[self.balance], threshold),
-            *(record(names.OURS, p, threshold, balance=b) for b, p in curve.items()),
+            record(names.OURS, curve[0]),
+            record(names.BALANCED, curve[self.balance]),
+            *(record(names.OURS, each, balance=b) for b, each in curve.items()),
         ]
+        has_aim = self._classifier.recall or self._classifier.select
         for name, train in self.models(split, ceilings).items():
             probabilities = (predict_proba := train(task))(test)
-            records = [record(name, probabilities, threshold)]
-            if positive is not None and name in names.PEERS:
-                scores = predict_proba(sample)[:, positive]
-                cut = decisions.threshold_for_rate(scores, np.mean(chosen == positive))
-                records.append(record(name, probabilities, cut, matched=True))
-            yield records
+            cuts = {False: threshold}
+            if positive is not None and (name in names.PEERS or has_aim):
+                matched = decisions.threshold_for_rate(
+                    predict_proba(sample)[:, positive], rate
+                )
+                cuts[False] = matched if has_aim else threshold
+                cuts |= {True: matched} if name in names.PEERS else {}
+            yield [
+                record(
+                    name, decisions.decide(probabilities, positive, cut), matched=key
+                )
+                for key, cut in cuts.items()
+            ]
 
     @property
     def balance(self) -> float:
@@ -227,6 +240,7 @@ class Study:
     def _measure(
         self, split: Split, predicted: np.ndarray, groups: dict[str, Any]
     ) -> dict[str, Any]:
+        weights = self._tested.weights
         result = audit(
             self._tested_true[split.test],
             predicted,
@@ -234,6 +248,7 @@ class Study:
             positive=self.positive,
             classes=range(len(self.classes)),
             entity=among(self._tested_people, split.test),
+            sample_weight=None if weights is None else weights.iloc[split.test].array,
         )
         metrics = result.metrics_without_small or result.metrics
         return {

@@ -24,14 +24,21 @@ def to_plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def write_table(table: pd.DataFrame, path: str | os.PathLike, overwrite: bool) -> None:
+def write_table(
+    table: pd.DataFrame,
+    path: str | os.PathLike,
+    overwrite: bool,
+    encoding: str = "utf-8",
+) -> None:
     with new_file(path, overwrite, TABLE_SUFFIXES) as draft:
         if draft.suffix == ".parquet":
             table.to_parquet(draft, index=False)
             return
         table = table.apply(_without_formulas)
         table.columns = _without_formulas(table.columns.to_series())
-        table.to_csv(draft, sep=_SEPARATORS[draft.suffix], index=False)
+        table.to_csv(
+            draft, sep=_SEPARATORS[draft.suffix], index=False, encoding=encoding
+        )
 
 
 def _without_formulas(cells: pd.Series) -> pd.Series:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -144,6 +145,9 @@ class ImageClassifier(Classifier):
             return None
         return _subfolders(examples, self.classes_, self.unlabeled)
 
+    def identities(self, examples: Examples, shown: Sequence[str]) -> np.ndarray:
+        return np.frombuffer(b"".join(d[:8] for d in examples.inputs.digests), "<u8")
+
     def learn_to_read(self, examples: Examples, *_: Any) -> tuple[Reader, Matrix]:
         reader: EmbeddingReader | PixelReader
         if self.backbone is None:
@@ -198,11 +202,12 @@ class ImageClassifier(Classifier):
     ) -> None:
         """A backbone starts under a linear probe, as a random head would distort it."""
         super()._pretrain(network, training, 0 if self.fine_tune else epochs)
-        inputs, y = training.rows.labeled
+        rows = training.rows
+        inputs, y, weights = rows.labeled
         if self.fine_tune and len(np.unique(y)) == network.num_classes:
             x = training.reader.features(inputs)
-            regression = tuned_regression(x, y, training.rows.trained_people)
-            network.head.set_weights(fitted_weights(regression, x, y))
+            regression = tuned_regression(x, y, rows.sampling.take(rows.is_trained))
+            network.head.set_weights(fitted_weights(regression, x, y, weights))
 
     def _new_model(self, reader: Any, *arguments: Any) -> ClassifierModel:
         return ImageModel(*arguments, backbone=getattr(reader, "backbone", None))

@@ -24,7 +24,7 @@ from keras_sfrl.images.photos import Photos, PixelFile
 from keras_sfrl.streams.sources import Selection
 from keras_sfrl.vectors.encoding import VectorEncoding
 
-_SIDE_FOR_PEERS, _SIDE_SHOWN = 16, 160
+_SIDE_FOR_PEERS, _SIDE_SHOWN = 16, 224
 
 
 class _OfFolder(Examples):

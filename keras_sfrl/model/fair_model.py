@@ -311,6 +311,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         labeled_batch_size: int | Auto = "auto",
         classes: Sequence | None = None,
         entity: Any = None,
+        picked: Any = None,
         epochs: int = 1,
         batch_size: int | None = None,
         verbose: int | Auto = "auto",
@@ -345,6 +346,8 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
                 `datasets` bring their own.
             entity: for arrays, the id of each labeled row's person. Pre-training then
                 holds out whole people.
+            picked: for arrays, whether each labeled row was chosen for being hard, and
+                not at random. Those are trained on, and never held out.
             batch_size: unlabeled rows in each step, for arrays. 256 by default.
             validation_split: the share of the labeled rows, from their end, to
                 validate on.
@@ -367,6 +370,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
             labeled,
             backend.devices(self),
             entity=entity,
+            picked=picked,
             batch_size=batch_size,
             labeled_batch_size=labeled_batch_size,
             steps_per_epoch=steps_per_epoch,

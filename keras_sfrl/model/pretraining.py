@@ -45,7 +45,7 @@ def pretrain(
     trained = unseen = streams.labeled
     redraw = streams.redraw
     if stops_early or chooses_k:
-        trained, unseen = hold_out(trained, rng, streams.people)
+        trained, unseen = hold_out(trained, rng, streams.people, streams.is_picked)
         # In a new order, the held-out rows could not be kept apart.
         redraw = redraw if streams.keeps_order else None
         redraw = redraw and functools.partial(_trained_part, redraw, model.progress)
@@ -62,22 +62,28 @@ def pretrain(
         )
         rows = len(unseen.y)
         say(verbose, f"The error on {rows} labeled rows not trained on is {error:.1%}")
-        model.progress.share = safe_share(error, rows, model.num_classes)
+        share = safe_share(error, rows, model.num_classes)
+        # Picked rows are hard by design, and would crowd all others out of the top k.
+        model.progress.share = share + (1 - share) * float(streams.is_picked.mean())
     model.progress.pretrained = True
 
 
 def hold_out(
-    rows: Labeled, rng: np.random.Generator, people: People = None
+    rows: Labeled,
+    rng: np.random.Generator,
+    people: People = None,
+    is_picked: np.ndarray | None = None,
 ) -> tuple[Labeled, Labeled]:
     order = rng.permutation(np.flatnonzero(rows.weights))
-    count = len(order if people is None else np.unique(people[order]))
+    drawn = order if is_picked is None else order[~is_picked[order]]
+    count = len(drawn if people is None else np.unique(people[drawn]))
     if count < HOLD_OUT_EVERY:
         received = f"{count} labeled rows" if people is None else f"{count} people"
         raise ValueError(
             f'"auto" holds out one labeled row in {HOLD_OUT_EVERY}: give `top_k` and '
             f"`pretrain_epochs` as numbers. Received: {received}"
         )
-    return split_in_order(rows, order, 1 / HOLD_OUT_EVERY, people)
+    return split_in_order(rows, order, 1 / HOLD_OUT_EVERY, people, is_picked)
 
 
 def _trained_part(redraw: Redraw, progress: Progress) -> Labeled:

@@ -128,16 +128,21 @@ def with_class_weight(labeled: Labeled, class_weight: Any, num_classes: int) -> 
 
 
 def split_in_order(
-    labeled: Labeled, order: np.ndarray, share: float, people: People = None
+    labeled: Labeled,
+    order: np.ndarray,
+    share: float,
+    people: People = None,
+    is_picked: np.ndarray | None = None,
 ) -> tuple[Labeled, Labeled]:
     """Rows to train on and rows to measure on: that share of each class, in `order`."""
     classes = classes_of(labeled)
     order = order[np.argsort(classes[order], kind="stable")]
     people = among(people, order)
-    places = representatives(people, classes[order])
+    is_drawn = np.ones(len(order), bool) if is_picked is None else ~is_picked[order]
+    places = representatives(people, np.where(is_drawn, classes[order], -1))
     is_next = np.diff(np.floor(share * np.arange(len(places) + 1))) > 0
     is_held = with_their_others(places[is_next], people, len(order))
-    trained, held = order[~is_held], order[is_held]
+    trained, held = order[~is_held], order[is_held & is_drawn]
     return sources.select_rows(labeled, trained), sources.take_rows(labeled, held)
 
 

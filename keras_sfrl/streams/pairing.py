@@ -57,6 +57,7 @@ class PairedStreams:
     Attributes:
         labeled: the labeled rows to train on, with their class weights.
         people: whose each of them is.
+        is_picked: whether each was labeled for being hard, and so is no sample.
         labeled_batch_size: how many of them each step takes.
         redraw: gives them anew, if their stream is random.
         keeps_order: whether it gives them in the same order.
@@ -73,6 +74,7 @@ class PairedStreams:
         devices: Devices,
         *,
         entity: Any,
+        picked: Any,
         batch_size: int | None,
         labeled_batch_size: int | str,
         steps_per_epoch: int | None,
@@ -124,15 +126,18 @@ class PairedStreams:
             return with_class_weight(rows, class_weight, model.num_classes)
 
         self.labeled = trained_part(rows_read.whole)
-        if entity is not None and (
-            streamed_size
-            or validation_split
-            or np.shape(entity) != (len(self.labeled.y),)
-        ):
-            raise ValueError(
-                "`entity` must hold an id for each row of the arrays in `labeled`. It "
-                "goes with `validation_data`, and not with `validation_split`."
-            )
+        for name, given in ("entity", entity), ("picked", picked):
+            is_per_row = np.shape(given) == (len(self.labeled.y),)
+            if given is not None and (
+                streamed_size or validation_split or not is_per_row
+            ):
+                raise ValueError(
+                    f"`{name}` must hold a value for each row of the arrays in `labeled`. "
+                    "It goes with `validation_data`, and not with `validation_split`."
+                )
+        self.is_picked = np.zeros(len(self.labeled.y), bool)
+        if picked is not None:
+            self.is_picked = checks.flags("picked", picked)
         self.people = joined(entity)
         self.redraw: Redraw | None = None
         if rows_read.is_random:

@@ -17,6 +17,7 @@ from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.model import ClassifierModel
 from keras_sfrl.export.servable import Signature
 from keras_sfrl.frames import columns
+from keras_sfrl.frames.cells import Levels
 from keras_sfrl.tables.conditions import Conditions
 from keras_sfrl.tables.encoding import TableEncoding
 from keras_sfrl.tables.kinds import IDENTIFIER
@@ -112,6 +113,22 @@ class TableClassifier(Classifier):
         self._require_width(examples.table.shape[1])
         frame = examples.table.set_axis(self.feature_names_in_, axis=1)
         return Examples(frame, frame, is_indexed=False)
+
+    def identities(self, examples: Examples, shown: Sequence[str]) -> np.ndarray:
+        """Of the cells as categories, so that 1 and 1.0 are alike, in any order."""
+        prints = np.zeros(len(examples), "uint64")
+        for name, cells in columns.select(examples.table, shown, "").items():
+            levels = Levels.of(cells)
+            named = np.asarray(name + "=" + levels.keys.astype("str"), object)
+            prints += levels.spread(pd.util.hash_array(named), np.uint64(0))
+        return prints
+
+    def cells_to_label_by(self, examples: Examples) -> pd.DataFrame:
+        """With identifiers and free text, which help a person but no model."""
+        notes = self.columns_
+        is_shown = (notes.type != "left out") | notes.note.str.startswith(IDENTIFIER)
+        names = [name for name in notes.index[is_shown] if name in examples.table]
+        return pd.DataFrame(columns.select(examples.table, names, ""))
 
     def learn_to_read(
         self,

@@ -40,6 +40,8 @@ def tune(
     y: Any = None,
     *,
     entity: Any = None,
+    picked: Any = None,
+    sample_weight: Any = None,
     classifier: Classifier | None = None,
     trials: int = 20,
     fixed: tuple[str, ...] = (),
@@ -51,7 +53,7 @@ def tune(
     holds back, and another is kept only if it is better by two standard errors.
 
     Args:
-        X, y, entity: as in the classifier's `fit`.
+        X, y, entity, picked, sample_weight: as in the classifier's `fit`.
         classifier: gives the kind of input, and all settings that are not searched.
             By default a `TableClassifier`. A `random_state` of None counts as 0.
         trials: how many to train.
@@ -70,7 +72,9 @@ def tune(
         checks.one_of("fixed", name, tuple(_SEARCHED))
     if classifier.random_state is None:  # Or each process would hold back other rows.
         classifier = clone(classifier).set_params(random_state=0)
-    training = classifier.read(X, y, entity=entity)
+    training = classifier.read(
+        X, y, entity=entity, picked=picked, sample_weight=sample_weight
+    )
 
     with tempfile.TemporaryDirectory() as scratch, backend.many_models():
         with contextlib.redirect_stdout(io.StringIO()):  # "Reloading Tuner from …"
@@ -121,8 +125,8 @@ class _Search(keras_tuner.Tuner):
         settings = self._classifier.get_params() | {"verbose": None}
         facts = json.dumps(to_plain([__version__, settings, [*self._searched]]))
         digest = hashlib.sha256(facts.encode())
-        inputs, classes, is_held, _ = self._training.rows
-        for array in fingerprints(inputs), classes, is_held:
+        inputs, classes, is_held, sampling = self._training.rows
+        for array in fingerprints(inputs), classes, is_held, *sampling[1:]:
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
@@ -148,7 +152,8 @@ class _Search(keras_tuner.Tuner):
             raise FailedTrialError(str(error)) from error
         except ValueError as error:
             raise FatalValueError(str(error)) from error
-        losses = calibrated_losses(model.held_logits_, self._training.rows.held[1])
+        held = self._training.rows.held
+        losses = held.weights * calibrated_losses(model.held_logits_, held.y)
         with new_file(self._losses_file(trial), overwrite=True) as draft:
             np.save(draft, losses)
         score = float(losses.mean())
@@ -205,4 +210,4 @@ class _Search(keras_tuner.Tuner):
         if self._classifier.verbose:
             reason = "" if best is trials[0] else ", as no other was clearly better"
             print(f"Kept trial {int(best.trial_id) + 1}{reason}")
-        return model
+        return model.complete(self._training)
