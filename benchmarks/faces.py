@@ -1,12 +1,9 @@
 """The classifiers of photos and vectors against the linear probe, on CelebA's faces.
 
-    python -m benchmarks.faces FOLDER list_attr_celeba.txt
-
-The files in FOLDER are named PERSON_NUMBER.jpg, where NUMBER.jpg is CelebA's own name.
+The files in the folder are named PERSON_NUMBER.jpg, where NUMBER.jpg is CelebA's own name.
 """
 
-import argparse
-import itertools
+import functools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,15 +13,22 @@ import pandas as pd
 
 import keras_sfrl as sfrl
 from benchmarks.probe import fit_probe
-from keras_sfrl.backends import backend
 from keras_sfrl.classifier.decisions import threshold_for_rate
 from keras_sfrl.images.embedding import FrozenBackbone
 from keras_sfrl.images.photos import Photos
 from keras_sfrl.images.pretrained import DEFAULT_BACKBONE, load_backbone
 
 LABELS = ("Smiling", "Attractive", "Blond_Hair", "Wavy_Hair", "Young")
+OTHERS = (
+    "Bangs",
+    "Big_Nose",
+    "Arched_Eyebrows",
+    "Bags_Under_Eyes",
+    "Pointy_Nose",
+    "Wearing_Earrings",
+)
 SAFETY = "Wearing_Lipstick"  # It is itself the main way in which the images differ.
-GROUPS, LABELED = {SAFETY: "Young", "Male": "Young"}, 600
+GROUPS, LABELED = {SAFETY: "Young"}, 600
 PROBE, MATCHED = "the probe", "the matched probe"
 OURS, BALANCED = "keras-sfrl", "balance=0.01"
 METRICS = [
@@ -52,15 +56,13 @@ def split(faces: pd.DataFrame, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def run(
-    faces: pd.DataFrame, vectors: np.ndarray, label: str, seed: int, photos: bool
+    faces: pd.DataFrame, vectors: np.ndarray, label: str, seed: int
 ) -> Iterator[dict]:
     trained, tested = split(faces, seed)
-    truth, files = faces[label].to_numpy(int), faces.file.to_numpy()
+    truth = faces[label].to_numpy(int)
     y = np.where(np.arange(len(trained)) < LABELED, truth[trained], np.nan)
-    kind, x = (
-        (sfrl.ImageClassifier, files) if photos else (sfrl.VectorClassifier, vectors)
-    )
-    model = kind(random_state=seed, verbose=0).fit(x[trained], y)
+    x, model = vectors, sfrl.VectorClassifier(random_state=seed, verbose=0)
+    model.fit(x[trained], y)
     found = model.audit(x[tested], truth[tested]).metrics["equalized_odds_sum"].value
     probe = fit_probe(vectors[trained], truth[trained[:LABELED]])
     predictions = {
@@ -75,36 +77,15 @@ def run(
     for name, predicted in predictions.items():
         groups = faces[GROUPS.get(label, "Male")].iloc[tested]
         result = sfrl.audit(truth[tested], predicted, sensitive_features=groups)
-        keys = {"label": label, "model": name, "seed": seed}
         figures = result.summary.value[METRICS].to_dict()
-        figures["found_gap"] = found if name == OURS else np.nan
-        yield keys | {metric: 100 * value for metric, value in figures.items()}
+        yield {"model": name, "seed": seed, "found_gap": float(found), **figures}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("attributes", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
-    parser.add_argument("--labels", nargs="+", default=[*LABELS, SAFETY])
-    parser.add_argument("--photos", action="store_true", help="by `ImageClassifier`")
-    parser.add_argument("--out", type=Path, help="a CSV file of every run")
-    args = parser.parse_args()
-    faces = load_faces(args.folder, args.attributes)
+@functools.cache
+def embedded(folder: Path, attributes: Path) -> tuple[pd.DataFrame, np.ndarray]:
+    """The faces, and the vectors that `ImageClassifier` makes of them."""
+    faces = load_faces(folder, attributes)
     backbone = FrozenBackbone(load_backbone(DEFAULT_BACKBONE, None))
-    embedded = backbone.embed(Photos.of(faces.file), None, cache=True, verbose=1)
-    tasks = itertools.product(args.labels, args.seeds, [args.photos])
-    with backend.many_models():
-        runs = pd.DataFrame(
-            [row for task in tasks for row in run(faces, embedded["vector"], *task)]
-        )
-    if args.out:
-        runs.to_csv(args.out, index=False)
-    print(f"{len(faces):,} images of {faces.person.nunique():,} people")
-    for some, keys in (runs, ["label", "model"]), (runs[runs.label != SAFETY], "model"):
-        means = some.groupby(keys, sort=False)[[*METRICS, "found_gap"]].mean()
-        print(means.round(1).to_string())
-
-
-if __name__ == "__main__":
-    main()
+    return faces, backbone.embed(Photos.of(faces.file), None, cache=True, verbose=1)[
+        "vector"
+    ]

@@ -21,6 +21,11 @@ from keras_sfrl.fingerprints import fingerprints
 
 ROUNDS = 2
 RANDOM, PICKED, TWICE = "random", "half picked", "twice as many, random"
+WAYS = {
+    names.OURS: (RANDOM, PICKED),
+    names.LOGISTIC: (PICKED, TWICE),
+    names.BOOSTING: (TWICE,),
+}
 
 
 class Task(NamedTuple):
@@ -79,7 +84,7 @@ def run(task: Task, seed: int) -> Iterator[dict[str, Any]]:
         n: functools.partial(_peer, n) for n in task.peers
     }
     for model, train in trainers.items():
-        for way in (RANDOM, PICKED) if model == names.OURS else (PICKED, TWICE):
+        for way in WAYS[model]:
             predicted = _predictions(task, train, way)
             result = sfrl.audit(
                 task.test_truth, predicted, sensitive_features=task.groups

@@ -1,5 +1,6 @@
 """Turns the records of `benchmarks.results` into the tables and plot of the docs."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import table_tasks
+from benchmarks import faces, picking, table_tasks
+from keras_sfrl.auditing import wording
 from keras_sfrl.auditing.intervals import Estimate
 from keras_sfrl.comparison import names
 from keras_sfrl.comparison.result import Comparison, mean_over_splits
@@ -17,7 +19,7 @@ from keras_sfrl.comparison.splits import overlap
 
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 WORST, GAP = "worst_group_accuracy", "equalized_odds_sum"
-TITLES = {"compas": "COMPAS"}
+TITLES = {"compas": "COMPAS", names.OURS: names.OURS, faces.BALANCED: "`balance=0.01`"}
 OVERLAP = overlap(has_audit_table=False)
 
 
@@ -112,13 +114,71 @@ def image_blocks(records: pd.DataFrame) -> dict[str, str]:
     }
 
 
+def _means(rows: pd.DataFrame, metrics: Iterable[str]) -> str:
+    return " / ".join(f"{100 * rows[metric].mean():.1f}" for metric in metrics)
+
+
+def face_blocks(records: pd.DataFrame) -> dict[str, str]:
+    tasks = {label: [label] for label in faces.LABELS}
+    tasks |= {"**mean of those five**": faces.LABELS, faces.SAFETY: [faces.SAFETY]}
+    tasks["six other labels"] = faces.OTHERS
+
+    def of(task: str, model: str) -> pd.DataFrame:
+        return records[records.task.isin(tasks[task]) & (records.model == model)]
+
+    def paired(metric: str, model: str, other: str) -> str:
+        own, theirs = (
+            of("**mean of those five**", each).groupby("seed")[metric].mean()
+            for each in (model, other)
+        )
+        return shown(mean_over_splits(own - theirs, overlap=1 / 2), "+")
+
+    measures = "accuracy", WORST, "worst_cell_accuracy", GAP
+    models = faces.PROBE, faces.MATCHED, faces.OURS, faces.BALANCED
+    columns = {m: lambda task, m=m: _means(of(task, m), measures) for m in models}
+    columns["gap with no groups"] = lambda t: _means(of(t, faces.OURS), ["found_gap"])
+    pairs = {
+        f"{own} less {other}": (own, other)
+        for own, other in itertools.product(models[2:], models[:2])
+    }
+    differences = {
+        wording.title(m): lambda row, m=m: paired(m, *pairs[row])
+        for m in (measures[0], "true_positive_rate", *measures[1:])
+    }
+    return {
+        "faces": markdown("label", tasks, columns),
+        "face differences": markdown("", pairs, differences),
+    }
+
+
+def picking_blocks(records: pd.DataFrame) -> dict[str, str]:
+    tasks = {name: [name] for name in table_tasks.TASKS}
+    tasks |= {
+        "mean of the tables": table_tasks.TASKS,
+        "mean of the faces": faces.LABELS,
+    }
+    runs = records.assign(row=records.model + ", " + records.way)
+
+    def cell(task: str, row: str) -> str:
+        own = runs[runs.task.isin(tasks[task]) & (runs.row == row)]
+        return "" if own.empty else _means(own, (WORST, GAP))
+
+    columns = {task: lambda row, task=task: cell(task, row) for task in tasks}
+    rows = [f"{model}, {way}" for model, ways in picking.WAYS.items() for way in ways]
+    return {"picking": markdown("labels", rows, columns)}
+
+
 def plot_labels(records: pd.DataFrame, adult: pd.DataFrame) -> Figure:
     alike = adult[adult.seed.isin(records.seed) & adult.model.isin(records.model)]
     usual = table_tasks.TASKS["adult"].labeled
     runs = pd.concat([records, alike.assign(task=usual)]).astype({"task": int})
     figure = Figure((7, 3.8), layout="constrained")
     axes = figure.subplots()
-    curves = runs[~runs.matched.astype(bool)].groupby("model", sort=False)
+    curves = runs[
+        ~runs.matched.astype(bool)
+        & runs.balance.isna()
+        & (runs.model != names.BALANCED)
+    ].groupby("model", sort=False)
     for place, (model, own) in enumerate(curves):
         points = {
             n: mean_over_splits(v, OVERLAP) for n, v in own.groupby("task")[WORST]
@@ -144,12 +204,23 @@ def write(folder: Path) -> None:
     parts = {
         part: rows.dropna(axis=1, how="all") for part, rows in records.groupby("part")
     }
-    blocks = table_blocks(parts["tables"]) | image_blocks(parts["images"])
-    blocks["flipped"] = against_the_best(comparisons(parts["flipped"]))
+    makers = {
+        "faces": face_blocks,
+        "picking": picking_blocks,
+        "tables": table_blocks,
+        "images": image_blocks,
+        "flipped": lambda rows: {"flipped": against_the_best(comparisons(rows))},
+    }
+    blocks = {}
+    for part in makers.keys() & parts.keys():
+        blocks |= makers[part](parts[part])
     page = PAGE.read_text("utf-8")
     for name, block in blocks.items():
         marked = rf"(?<=<!-- {name} -->\n\n)(\|.*\n)+"
         page = re.sub(marked, lambda _, block=block: block + "\n", page)
     PAGE.write_text(page, "utf-8")
-    adult = parts["tables"][parts["tables"].task == "adult"]
-    plot_labels(parts["labels"], adult).savefig(PAGE.with_name("labels.png"), dpi=110)
+    if {"tables", "labels"} <= parts.keys():
+        adult = parts["tables"][parts["tables"].task == "adult"]
+        plot_labels(parts["labels"], adult).savefig(
+            PAGE.with_name("labels.png"), dpi=110
+        )

@@ -1,8 +1,9 @@
 """Trains every model on every task, and rewrites the tables of docs/results.md.
 
-python -m benchmarks.results --compas FILE --law FILE --bank FILE
+python -m benchmarks.results --compas FILE --law FILE --bank FILE --faces FOLDER FILE
 
 Each run is kept under --records, so the command resumes, and several can share it.
+The tables of any part that has no records stay as they are.
 """
 
 import argparse
@@ -12,13 +13,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import image_tasks, report, table_tasks
+from benchmarks import faces, image_tasks, picking, report, table_tasks
+from keras_sfrl.backends import backend
 from keras_sfrl.comparison import names
 from keras_sfrl.files import write_text
 from keras_sfrl.tables.schema import UnknownCellsWarning
 from recipes import fashion
 
-PARTS = ("tables", "images", "flipped", "labels")
+PARTS = ("faces", "picking", "tables", "images", "flipped", "labels")
 LABEL_COUNTS = (100, 300, 7815)  # The last is the paper's 16% of Adult.
 CURVES = (names.OURS, names.SIMCLR, names.LABELED_ONLY, names.LOGISTIC, names.BOOSTING)
 
@@ -33,6 +35,13 @@ def runs(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Callable]]:
             if seed < args.seed + 5:
                 flipped = functools.partial(run, table_tasks.RIVALS, flipped=0.1)
                 yield "flipped", name, seed, flipped
+                picked = functools.partial(picking.table, name, sources[name], seed)
+                yield "picking", name, seed, picked
+        for label in (*faces.LABELS, faces.SAFETY, *faces.OTHERS) if args.faces else ():
+            if seed < args.seed + (2 if label in faces.OTHERS else 5):
+                yield "faces", label, seed, _of_faces(faces.run, args, label, seed)
+            if seed < args.seed + 3 and label in faces.LABELS:
+                yield "picking", label, seed, _of_faces(picking.face, args, label, seed)
         for count in LABEL_COUNTS if seed < args.seed + 5 else ():
             run = functools.partial(table_tasks.run, "adult", "", seed, CURVES, count)
             yield "labels", str(count), seed, run
@@ -41,10 +50,21 @@ def runs(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Callable]]:
             yield "images", name, seed, run
 
 
+def _of_faces(run: Callable, args: argparse.Namespace, *task: object) -> Callable:
+    return lambda: run(*faces.embedded(*args.faces), *task)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     table_tasks.add_sources(parser)
     fashion.add_source(parser)
+    parser.add_argument(
+        "--faces",
+        type=Path,
+        nargs=2,
+        metavar=("FOLDER", "FILE"),
+        help="of CelebA's images, and its list_attr_celeba.txt; left out if not given",
+    )
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--seed", type=int, default=0, help="use 100 up to develop")
     parser.add_argument("--records", type=Path, default=Path("results/records"))
@@ -54,10 +74,11 @@ def main() -> None:
     for part, task, seed, run in runs(args):
         path = args.records / f"{part}-{task}-{seed}.json"
         if part in args.parts and not path.exists():
-            records = [record | {"part": part, "task": task} for record in run()]
+            with backend.many_models():
+                records = [record | {"part": part, "task": task} for record in run()]
             write_text(json.dumps(records), path, overwrite=True)
             print(path, flush=True)
-    if set(args.parts) == set(PARTS) and args.seed == 0:
+    if args.seed == 0:
         report.write(args.records)
 
 

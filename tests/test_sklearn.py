@@ -11,7 +11,10 @@ from keras_sfrl.model import pretraining
 pytestmark = [only_on("torch"), pytest.mark.slow]
 QUICK = {"units": (8,), "epochs": 1, "steps_per_epoch": 1, "verbose": 0}
 
-REASONS = {"check_supervised_y_2d": "One column of labels is taken with no warning."}
+REASONS = {
+    "check_supervised_y_2d": "One column of labels is taken with no warning.",
+    "check_sample_weight_equivalence_on_dense_data": "Repeated rows are drawn apart.",
+}
 FOR_TABLES = {
     "check_estimators_empty_data_messages": "The error says why no column is left.",
     **dict.fromkeys(
