@@ -2,7 +2,16 @@ import gc
 import os
 
 # Machine code is a third of XLA's compile time, and tests run too briefly to repay it.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# On a GPU, timing kernels and summing in any order would make equal runs differ.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 "
+    "--xla_gpu_autotune_level=0 --xla_gpu_deterministic_ops=true",
+)
+# A GPU's TensorFloat-32 keeps three digits, and the tests ask for four or more.
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+# Test processes share a GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import keras
 import pytest
@@ -12,6 +21,13 @@ if keras.backend.backend() == "jax":
     import jax
 
     jax.config.update("jax_num_cpu_devices", 3)
+    if jax.default_backend() != "cpu":  # XLA's own kernels ignore NVIDIA's variable.
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+        jax.config.update("jax_default_matmul_precision", "highest")
+elif keras.backend.backend() == "torch":
+    import torch
+
+    torch.backends.cudnn.deterministic = True
 elif keras.backend.backend() == "tensorflow":
     import tensorflow as tf
 
