@@ -7,7 +7,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import pandas as pd
-import polars
 import pytest
 from helpers import BACKEND, run_python
 from loans import TEST, TRAIN, fitted, loans, make_classifier
@@ -347,6 +346,7 @@ def test_labels_that_are_not_the_tables_are_an_error(labels, message):
 
 @any_backend
 def test_it_takes_polars_arrays_and_numbered_columns_as_it_takes_names(tmp_path):
+    polars = pytest.importorskip("polars")
     numbered = pd.DataFrame(TRAIN[["income", "age", "sex", "repaid"]].to_numpy())
     numbered.columns = [10, 20, 30, 4]
     model = make_classifier(ignore=(30,), epochs=0).fit(numbered, 4)
