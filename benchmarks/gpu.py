@@ -105,9 +105,12 @@ def report(encoder: str, precision: str, args: argparse.Namespace) -> None:
     run = functools.partial(
         result, encoder=encoder, precision=precision, timeout=args.timeout
     )
-    modes = [run(mode) for mode in step.SIMCLR_MODES]
+    modes = [run(mode) for mode in args.simclr_modes]
     plain = min((m for m in modes if isinstance(m, list)), default=modes[0])
-    for name, contender in ("SimCLR", None), ("fair", "jvp"), ("Jacobian", "jacobian"):
+    contenders = {"SimCLR": None, "fair": "jvp"}
+    if not args.no_jacobian:
+        contenders["Jacobian"] = "jacobian"
+    for name, contender in contenders.items():
         outcome = run(contender) if contender else plain
         cells = [outcome, "", ""]
         if isinstance(outcome, list):
@@ -127,6 +130,14 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=512)
     parser.add_argument("--steps", type=int, default=10, help="in each timed epoch")
     parser.add_argument("--timeout", type=int, default=900, help="for each contender")
+    parser.add_argument(
+        "--simclr-modes",
+        nargs="+",
+        choices=step.SIMCLR_MODES,
+        default=step.SIMCLR_MODES,
+        help="the best of them counts",
+    )
+    parser.add_argument("--no-jacobian", action="store_true", help="it is the slowest")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
