@@ -1,5 +1,7 @@
 """Both ways of scoring, on every view of a real batch, against a per-view loop."""
 
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -24,9 +26,9 @@ from keras_sfrl.method import alignment
 IMAGES, SEQUENCES, ROWS = (9, 9, 3), (5, 8), (24,)
 
 
-def attention():
-    inputs = keras.Input(SEQUENCES)
-    mixed = inputs + layers.MultiHeadAttention(2, 4)(inputs, inputs)
+def attention(shape=SEQUENCES, head_size=4):
+    inputs = keras.Input(shape)
+    mixed = inputs + layers.MultiHeadAttention(2, head_size)(inputs, inputs)
     pooled = layers.GlobalAvgPool1D()(layers.LayerNormalization()(mixed))
     return keras.Model(inputs, layers.Dense(8)(pooled))
 
@@ -117,21 +119,88 @@ def test_every_view_gets_the_loops_score(name):
             assert_close(by_tangent, expected)
 
 
-@pytest.mark.parametrize("name", ["recurrent", "embedding"])
+OTHER_LAYERS = {
+    "LSTM": lambda: layers.LSTM(4),
+    "GRU": lambda: layers.GRU(4),
+    "bidirectional": lambda: layers.Bidirectional(layers.LSTM(4)),
+    "embedding": lambda: layers.Embedding(2, 4),
+}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(n, marks=() if n in ("LSTM", "embedding") else pytest.mark.slow)
+        for n in OTHER_LAYERS
+    ],
+)
 def test_other_kinds_of_layer(name):
+    """On a GPU, Keras has a fused kernel for each of the recurrent ones."""
     views, labeled = batch(SEQUENCES, views=16)
-    encoder = stack(layers.LSTM(4))
     if name == "embedding":
-        encoder = stack(layers.Embedding(2, 4))
         views, labeled = (
             (views > 0).astype("int32"),
             ((labeled[0] > 0).astype("int32"), labeled[1]),
         )
-    model = make_model(encoder, layers.Identity(), top_k=8)
+    model = make_model(stack(OTHER_LAYERS[name]()), layers.Identity(), top_k=8)
+    by_tangent = model.alignment_scores(views, labeled)
+    model.gradients = "jacobian"
 
-    assert_close(
-        model.alignment_scores(views, labeled), loop_scores(model, views, labeled)
+    assert_close(by_tangent, loop_scores(model, views, labeled))
+    assert_close(model.alignment_scores(views, labeled), by_tangent)
+
+
+@only_on("jax")
+@pytest.mark.core
+def test_only_the_pass_over_the_views_does_without_a_fused_lstm(monkeypatch):
+    """A stand-in for cuDNN's kernel, a `custom_vjp`, as there may be no GPU."""
+    import jax
+    from jax.experimental import rnn
+
+    calls = []
+
+    def fused(x, h, c, weights, lengths, **sizes):
+        def plain(x, weights):
+            shape = sizes["input_size"], sizes["hidden_size"], 1, False
+            parts = rnn.unpack_lstm_weights(weights, *shape)
+            return rnn.lstm_ref(x, h, c, *parts, lengths, **sizes)
+
+        calls.append(len(x))
+        kernel = jax.custom_vjp(plain)
+        kernel.defvjp(lambda *inputs: jax.vjp(plain, *inputs), lambda back, g: back(g))
+        return kernel(x, weights)
+
+    views, labeled = batch(SEQUENCES, views=16)
+    model = make_model(stack(layers.LSTM(4)), layers.Identity(), top_k=8)
+    model.build(views.shape)
+    monkeypatch.setattr(rnn, "lstm", fused)
+    monkeypatch.setattr(
+        sys.modules["keras.src.backend.jax.rnn"], "_is_gpu_available", lambda: True
     )
+
+    assert np.isfinite(model.alignment_scores(views, labeled)).all()
+    assert set(calls) == {32, 8}  # The labeled rows, and the hardest of them.
+
+
+@pytest.mark.slow
+def test_attention_in_half_precision_scores_as_in_full():
+    """On a GPU, Keras picks flash attention for such heads, in half precision alone."""
+    views, labeled = batch((8, 8), views=16)
+
+    def made(policy):
+        keras.config.set_dtype_policy(policy)
+        # All labeled rows count, or rounding would pick other ones as the hardest.
+        model = make_model(attention((8, 8), 16), layers.Identity(), top_k=32)
+        model.build(views.shape)
+        return model
+
+    full, half = made("float32"), made("mixed_bfloat16")
+    half.set_weights(full.get_weights())
+    expected = full.alignment_scores(views, labeled)
+
+    for half.gradients in "jvp", "jacobian":
+        scores = half.alignment_scores(views, labeled)
+        assert_same([scores], [expected], 0.05 * np.abs(expected).max())
 
 
 @pytest.mark.core

@@ -1,11 +1,15 @@
 """Everything that the package takes from outside Keras's or TensorFlow's public API."""
 
+import contextlib
+import functools
 import threading
 from collections import UserList
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import keras
+import wrapt
 from keras import ops, tree
 from keras.src.trainers.compile_utils import MetricsList
 from keras.src.trainers.data_adapters import (
@@ -118,6 +122,39 @@ def rename_inputs(
 
 def layers_without_jit(model: keras.Model) -> list[str]:
     return [layer.name for layer in layers_of(model) if not layer.supports_jit]
+
+
+_may_fuse: ContextVar[bool] = ContextVar("may_fuse", default=True)
+
+
+@contextlib.contextmanager
+def unfused_kernels() -> Iterator[None]:
+    """Keeps Keras from cuDNN's recurrent kernels and, on JAX, flash attention.
+
+    It picks them by itself on a GPU, and their only derivative is a backward pass.
+    """
+    _guard_fused_kernels()
+    token = _may_fuse.set(False)
+    try:
+        yield
+    finally:
+        _may_fuse.reset(token)
+
+
+@functools.cache
+def _guard_fused_kernels() -> None:
+    """Keras has no switch for them that reaches layers which already exist."""
+
+    def guard(can_fuse: Callable, _: None, args: tuple, kwargs: dict) -> bool:
+        return _may_fuse.get() and can_fuse(*args, **kwargs)
+
+    package = f"keras.src.backend.{keras.backend.backend()}"
+    wrapt.wrap_function_wrapper(f"{package}.rnn", "cudnn_ok", guard)
+    if keras.backend.backend() == "jax":
+        nn = "nn" if keras.__version__.startswith("3.15.") else "ops.nn"
+        wrapt.wrap_function_wrapper(
+            f"{package}.{nn}", "_can_use_flash_attention", guard
+        )
 
 
 class EpochAdapter(DataAdapter):

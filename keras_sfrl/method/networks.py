@@ -8,6 +8,7 @@ from keras import ops, tree
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
+from keras_sfrl.backends.keras_internals import unfused_kernels
 from keras_sfrl.method.losses import cross_entropies, unit_vectors
 
 
@@ -71,8 +72,9 @@ class Networks:
         layers = self.contrastive_layers
 
         def embed(vectors: Nested) -> Tensor:
-            for layer in layers:
-                vectors = layer(vectors, training=True)
+            with unfused_kernels():  # Scores need more than one backward pass gives.
+                for layer in layers:
+                    vectors = layer(vectors, training=True)
             return unit_vectors(ops.cast(vectors, self.head.compute_dtype))
 
         return backend.spread(embed, views), sum(map(self.penalty, layers))
