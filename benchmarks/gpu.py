@@ -26,6 +26,8 @@ ENCODERS = {
     "resnet50-imagenet-stem": functools.partial(
         sfrl.encoders.resnet50, small_stem=False
     ),
+    "resnet50-recomputed": functools.partial(sfrl.encoders.resnet50, recompute=True),
+    "resnet18": sfrl.encoders.resnet18,
     "conv_net": sfrl.encoders.conv_net,
 }
 OUT_OF_MEMORY = re.compile(r"out of memory|RESOURCE_EXHAUSTED|ResourceExhausted", re.I)

@@ -1,6 +1,7 @@
 """Both ways of scoring, on every view of a real batch, against a per-view loop."""
 
 import sys
+from unittest import mock
 
 import keras
 import numpy as np
@@ -21,6 +22,8 @@ from helpers import (
 )
 from keras import layers
 
+from keras_sfrl.backends import backend
+from keras_sfrl.encoders.recomputation import recompute_between
 from keras_sfrl.method import alignment
 
 IMAGES, SEQUENCES, ROWS = (9, 9, 3), (5, 8), (24,)
@@ -85,8 +88,8 @@ def assert_close(actual, expected):
     assert_same([actual], [expected], 1e-4 * scale)
 
 
-def loop_scores(model, views, labeled):
-    direction = reference.top_k_gradient(model, *labeled, k=8)
+def loop_scores(model, views, labeled, k=8):
+    direction = reference.top_k_gradient(model, *labeled, k)
     return reference.scores(reference.per_view_gradients(model, views), direction)
 
 
@@ -182,25 +185,65 @@ def test_only_the_pass_over_the_views_does_without_a_fused_lstm(monkeypatch):
     assert set(calls) == {32, 8}  # The labeled rows, and the hardest of them.
 
 
-@pytest.mark.slow
-def test_attention_in_half_precision_scores_as_in_full():
-    """On a GPU, Keras picks flash attention for such heads, in half precision alone."""
+FUSED = {
+    "attention": lambda: attention((8, 8), 16),
+    "LSTM": lambda: stack(layers.LSTM(8)),
+    "GRU": lambda: stack(layers.GRU(8)),
+    "bidirectional": lambda: stack(layers.Bidirectional(layers.GRU(8))),
+}
+
+
+@pytest.mark.skipif(backend.device_name() == "CPU", reason="needs a GPU's kernels")
+@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
+def test_layers_with_fused_kernels_score_and_train_in_any_precision(name, policy):
     views, labeled = batch((8, 8), views=16)
 
     def made(policy):
         keras.config.set_dtype_policy(policy)
         # All labeled rows count, or rounding would pick other ones as the hardest.
-        model = make_model(attention((8, 8), 16), layers.Identity(), top_k=32)
+        model = make_model(FUSED[name](), layers.Identity(), top_k=32)
         model.build(views.shape)
         return model
 
-    full, half = made("float32"), made("mixed_bfloat16")
-    half.set_weights(full.get_weights())
-    expected = full.alignment_scores(views, labeled)
+    full = made("float32")
+    expected = loop_scores(full, views, labeled, k=32)
+    model = made(policy)
+    model.set_weights(full.get_weights())
+    error = {"float32": 1e-4, "mixed_bfloat16": 0.05, "mixed_float16": 0.01}[policy]
 
-    for half.gradients in "jvp", "jacobian":
-        scores = half.alignment_scores(views, labeled)
-        assert_same([scores], [expected], 0.05 * np.abs(expected).max())
+    for model.gradients in "jacobian", "jvp":
+        scores = model.alignment_scores(views, labeled)
+        assert_same([scores], [expected], error * np.abs(expected).max())
+    history = model.fit(views, labeled, epochs=20, pretrain_epochs=1, verbose=0)
+    assert history.history["top_k_loss"][-1] < history.history["top_k_loss"][0]
+
+
+def residual_network(recompute):
+    keras.utils.set_random_seed(0)
+    rows = keras.Input((6,))
+    stem = layers.Dense(8)(rows)
+    joined = stem + layers.BatchNormalization(momentum=0.5)(layers.Dense(8)(stem))
+    last = layers.Dense(8, "tanh")(joined)
+    encoder = keras.Model(rows, layers.Dense(8)(last))
+    if recompute:
+        recompute_between(encoder, [stem, joined, last])
+    return encoder
+
+
+@pytest.mark.slow
+def test_recomputing_activations_changes_no_weight_or_statistic(monkeypatch):
+    spy = mock.Mock(wraps=backend.recomputed)
+    monkeypatch.setattr(backend, "recomputed", spy)
+
+    def trained(recompute):
+        options = {"optimizer": keras.optimizers.SGD(1.0)}
+        model = make_model(residual_network(recompute), None, options, supervision=0.1)
+        model.fit(UNLABELED, LABELED, batch_size=32, **QUICK)
+        assert spy.called == recompute
+        return model.get_weights()
+
+    assert_same(trained(False), trained(True), 1e-5)
 
 
 @pytest.mark.core

@@ -11,6 +11,9 @@
     - `jacobian(count, chunk_size, reduce)`: the gradient of each entry of the first
       output by the first `count` weights. `reduce` gets one chunk of them at a
       time, and the lists of tensors that it returns are concatenated.
+- `recomputed(function, *arguments)`: what that pure function returns, a tensor and a
+  list of others. `Derivatives` follows the first, and runs `function` again in place
+  of keeping its activations.
 - `Snapshot(variables)`, whose `restore_if(condition, variables)` undoes later changes.
 - `all_finite(variables)` and `apply_gradients(optimizer, gradients, weights)`.
 - `run_step(model, step, *arguments)`: calls `step(data)` for `train_step` or

@@ -116,6 +116,10 @@ class Derivatives:
         return [part.reshape(-1, *part.shape[2:])[: len(first)] for part in chunks]
 
 
+def recomputed(function: Callable, *arguments: Tensor) -> tuple[Tensor, Nested]:
+    return jax.checkpoint(function)(*arguments)
+
+
 class Snapshot:
     def __init__(self, variables: Variables) -> None:
         self._values = {id(variable): variable.value for variable in variables}

@@ -17,6 +17,7 @@ from keras_sfrl.backends.tensorflow_devices import (
     scope,
     spread,
 )
+from keras_sfrl.backends.tensorflow_recomputation import differentiated, recomputed
 from keras_sfrl.backends.tensorflow_xla import compiles_exactly, exact_max_pooling
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "gather",
     "process",
     "random_state",
+    "recomputed",
     "scope",
     "spread",
     "whole_batches",
@@ -44,7 +46,7 @@ class Derivatives:
     ) -> None:
         self._sources = [weight.value for weight in weights]
         self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
-        with self._tape:
+        with self._tape, differentiated():
             self._tape.watch(self._sources)
             self.outputs = function()
         if direction:

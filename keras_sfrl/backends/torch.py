@@ -21,8 +21,17 @@ from keras_sfrl.backends.devices import (
     unsupported,
     whole_batches,
 )
+from keras_sfrl.backends.torch_recomputation import recomputed
 
-__all__ = ["exchange", "gather", "process", "scope", "spread", "whole_batches"]
+__all__ = [
+    "exchange",
+    "gather",
+    "process",
+    "recomputed",
+    "scope",
+    "spread",
+    "whole_batches",
+]
 
 Variables = Sequence[keras.Variable]
 

@@ -6,6 +6,7 @@ import keras
 from keras import layers
 
 from keras_sfrl._types import Tensor
+from keras_sfrl.encoders.recomputation import recompute_between
 from keras_sfrl.encoders.scaling import Pixels
 from keras_sfrl.encoders.seeding import Initializers, initializers
 from keras_sfrl.streams.pixels import ValueRange
@@ -44,6 +45,7 @@ def resnet50(
     channels: int = 3,
     value_range: ValueRange = (0, 255),
     seed: int | None = None,
+    recompute: bool = False,
 ) -> keras.Model:
     """The paper's encoder, with 2,048 outputs. It needs a GPU.
 
@@ -52,12 +54,17 @@ def resnet50(
             pixels. False is ImageNet's stem, which shrinks them fourfold.
         channels: 3 for color images, 1 for gray ones.
         value_range, seed: as in `conv_net`.
+        recompute: trains in a fraction of the memory, and more slowly, by computing
+            each block's activations again when they are needed. Scores and updates
+            are the same. A saved model does not keep this setting.
     """
     blocks = [
         [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
         for width, stride in _blocks((3, 4, 6, 3))
     ]
-    return _resnet("resnet50", blocks, small_stem, channels, value_range, seed)
+    return _resnet(
+        "resnet50", blocks, small_stem, channels, value_range, seed, recompute
+    )
 
 
 def resnet18(
@@ -66,12 +73,15 @@ def resnet18(
     channels: int = 3,
     value_range: ValueRange = (0, 255),
     seed: int | None = None,
+    recompute: bool = False,
 ) -> keras.Model:
     """As `resnet50`, with 512 outputs and under half the work."""
     blocks = [
         [(width, 3, stride), (width, 3, 1)] for width, stride in _blocks((2, 2, 2, 2))
     ]
-    return _resnet("resnet18", blocks, small_stem, channels, value_range, seed)
+    return _resnet(
+        "resnet18", blocks, small_stem, channels, value_range, seed, recompute
+    )
 
 
 def _resnet(
@@ -81,12 +91,16 @@ def _resnet(
     channels: int,
     value_range: ValueRange,
     seed: int | None,
+    recompute: bool,
 ) -> keras.Model:
     images, starts = keras.Input((None, None, channels)), _initializers(seed)
-    x = _stem(Pixels(value_range)(images), small_stem, starts)
+    joints = [_stem(Pixels(value_range)(images), small_stem, starts)]
     for steps in blocks:
-        x = _residual(x, steps, starts)
-    return keras.Model(images, layers.GlobalAveragePooling2D()(x), name=name)
+        joints.append(_residual(joints[-1], steps, starts))
+    model = keras.Model(images, layers.GlobalAveragePooling2D()(joints[-1]), name=name)
+    if recompute:
+        recompute_between(model, joints)
+    return model
 
 
 def _initializers(seed: int | None) -> Initializers:
