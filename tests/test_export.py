@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import dataclasses
 import json
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from pictures import save, squares
 
 import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
-from keras_sfrl.export import saved_model, versions
+from keras_sfrl.export import folders, saved_model, versions
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cells with a value")
 SAVED = ROOT / "tests" / "saved"
@@ -234,6 +235,25 @@ def test_lookup_layers_export(tmp_path):
     model.export(tmp_path, verbose=False)
 
     close(call(tmp_path, {"inputs": x})["probabilities"], model.predict(x, verbose=0))
+
+
+@only_on("tensorflow")
+@pytest.mark.slow
+def test_an_export_made_beside_a_gpu_runs_on_a_cpu(tmp_path, monkeypatch):
+    """Keras is told of a GPU once the live model has answered, as there may be none."""
+    model = make_model(keras.Sequential([layers.LSTM(4)]), layers.Identity())
+    model.build((None, 3, 2))
+    servable = dataclasses.replace(model.servable(), device="GPU:0")
+    monkeypatch.setattr(
+        sys.modules["keras.src.backend.tensorflow.rnn"], "_is_gpu_available", lambda: 1
+    )
+
+    folders.export(servable, tmp_path, overwrite=False)
+
+    assert b"Cudnn" not in (tmp_path / "saved_model.pb").read_bytes()
+    x = UNLABELED.reshape(-1, 3, 2)
+    monkeypatch.undo()
+    close(call(tmp_path, {"inputs": x})["probabilities"], model(x))
 
 
 @pytest.mark.any_backend

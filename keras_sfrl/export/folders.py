@@ -40,14 +40,16 @@ def drafted(servable: Servable, parent: Path, purpose: Path) -> Iterator[Path]:
 
 
 def _write(servable: Servable, draft: Path) -> None:
-    is_here = keras.backend.backend() == "tensorflow"
+    # Where it sees a GPU, Keras traces operations that no CPU can run.
+    is_here = keras.backend.backend() == "tensorflow" and servable.device == "CPU"
     write = write_checked if is_here else write_on_tensorflow
     if not set("[]*?") & set(str(draft)):
         write(servable, draft)
         return
     with tempfile.TemporaryDirectory() as elsewhere:  # TensorFlow would see a pattern.
         write(servable, Path(elsewhere, "draft"))
-        shutil.move(Path(elsewhere, "draft"), draft)
+        # On Windows, a move would keep the temporary folder's owner-only access list.
+        shutil.copytree(Path(elsewhere, "draft"), draft)
 
 
 def _require_free(path: Path, overwrite: bool) -> None:

@@ -1,7 +1,7 @@
-"""Hands a JAX or PyTorch model to a process that runs Keras on TensorFlow.
+"""Hands a model to a process that runs Keras on TensorFlow, and sees no GPU.
 
-Keras cannot export from PyTorch, and its export from JAX runs only on the kind of
-device that made it. The pickle is made and read here, in a private folder.
+Keras cannot export from PyTorch, and its export from JAX or TensorFlow may run only on
+the kind of device that made it. The pickle is made and read here, in a private folder.
 """
 
 import dataclasses
@@ -32,7 +32,7 @@ def write_on_tensorflow(servable: Servable, folder: Path) -> None:
         (parcel / _REST).write_bytes(cloudpickle.dumps(contents))
         settings = {
             "KERAS_BACKEND": "tensorflow",
-            "CUDA_VISIBLE_DEVICES": "",  # This process holds their memory.
+            "CUDA_VISIBLE_DEVICES": "-1",  # Windows takes an empty value for none set.
             "PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path),
         }
         done = subprocess.run(
