@@ -12,6 +12,7 @@ os.environ.setdefault(
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 # Test processes share a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 import keras
 import pytest

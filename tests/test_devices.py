@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import importlib
+import os
+from unittest import mock
 
 import keras
 import numpy as np
@@ -20,9 +23,10 @@ from helpers import (
     values,
 )
 from keras import layers
-from loans import loans
+from loans import loans, make_classifier
 
 import keras_sfrl as sfrl
+from keras_sfrl import backends
 
 several = only_on("jax", "tensorflow")
 
@@ -256,11 +260,30 @@ def test_fit_may_be_called_outside_the_strategys_scope(names):
 def test_a_table_classifier_trains_on_two_devices():
     def probabilities(count):
         table = loans(200)
-        classifier = sfrl.TableClassifier(epochs=1, random_state=0, verbose=0)
         with on_devices(count):
-            return classifier.fit(table, "repaid").predict_proba(table[:3])
+            return make_classifier().fit(table, "repaid").predict_proba(table)
 
-    assert_same(probabilities(2), probabilities(1), 0.05)
+    assert_same(probabilities(2), probabilities(1), 1e-5)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, [None, None]),
+        ({"KERASTUNER_TUNER_ID": "tuner0"}, ["true", "false"]),
+        (
+            {"KERASTUNER_TUNER_ID": "chief", "TF_FORCE_GPU_ALLOW_GROWTH": "false"},
+            ["false", "false"],
+        ),
+    ],
+)
+def test_parallel_tuners_take_gpu_memory_as_they_need_it(given, expected):
+    names = "TF_FORCE_GPU_ALLOW_GROWTH", "XLA_PYTHON_CLIENT_PREALLOCATE"
+    with mock.patch.dict(os.environ, given, clear=True):
+        importlib.reload(backends)
+
+        assert [os.environ.get(name) for name in names] == expected
 
 
 @several

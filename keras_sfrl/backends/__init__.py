@@ -45,6 +45,8 @@ import importlib
 
 import keras
 
+from keras_sfrl.backends import gpu_memory
+
 _SUPPORTED = ("tensorflow", "jax", "torch")
 _active = keras.backend.backend()
 if _active not in _SUPPORTED:
@@ -53,4 +55,5 @@ if _active not in _SUPPORTED:
         f"Received: KERAS_BACKEND={_active}"
     )
 
+gpu_memory.share_among_tuners()
 backend = importlib.import_module(f"{__name__}.{_active}")
