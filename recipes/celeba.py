@@ -1,12 +1,14 @@
 """The paper's experiment on faces: predict one attribute, and audit by another.
 
-CelebA (Liu, Luo, Wang and Tang, 2015) is for non-commercial research only. It comes
-through TFDS or, with --folder, from a copy that has img_align_celeba/ and
-list_attr_celeba.txt (or .csv). To resume a stopped run, give the same command again.
+CelebA (Liu, Luo, Wang and Tang, 2015) is for non-commercial research only. Give
+--folder a copy that has img_align_celeba/ and list_attr_celeba.txt (or .csv). Without
+one, TFDS tries its download, which often fails. To resume a stopped run, give the same
+command again.
 
-The `paper` preset has the settings of the authors' script, and needs a GPU. Their split
-is 64% unlabeled, 16% labeled and 20% test. The choice of k, the pre-training, the
-labeled batch and the number of epochs are ours.
+The `paper` preset has the settings of the authors' script. Their split is 64%
+unlabeled, 16% labeled and 20% test. The choice of k, the pre-training, the labeled
+batch and the number of epochs are ours. So are mixed precision and recomputed
+activations, with which it fits one GPU of 80 GB.
 """
 
 import argparse
@@ -30,13 +32,19 @@ parser.add_argument("--sensitive", nargs="+", default=["Male"])
 parser.add_argument("--preset", choices=PRESETS, default="paper")
 parser.add_argument("--labeled", type=float, help="the share that keeps its labels")
 parser.add_argument("--epochs", type=int)
+parser.add_argument("--batch-size", type=int, help="unlabeled images in each step")
+parser.add_argument(
+    "--precision",
+    choices=["float32", "mixed_bfloat16", "mixed_float16"],
+    help="by default mixed_bfloat16 for `paper`, and float32 for `laptop`",
+)
 parser.add_argument(
     "--weighting", choices=["alignment", "uniform"], default="alignment"
 )
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--out", type=Path, default=Path("results/celeba"))
 args = parser.parse_args()
-preset = PRESETS[args.preset]
+preset, is_paper = PRESETS[args.preset], args.preset == "paper"
 
 if (args.out / "model.keras").exists():
     parser.error(f"{args.out} holds a finished run: give another --out")
@@ -45,7 +53,7 @@ split = {
     "labeled": args.labeled or preset["labeled"],
     "audit": 0.2,
     "image_size": preset["size"],
-    "batch_size": preset["batch_size"],
+    "batch_size": preset["batch_size"] if args.batch_size is None else args.batch_size,
     "seed": args.seed,
 }
 if args.folder is None:
@@ -72,9 +80,11 @@ else:
     )
 
 keras.utils.set_random_seed(args.seed)
-is_paper = args.preset == "paper"
+keras.config.set_dtype_policy(
+    args.precision or ("mixed_bfloat16" if is_paper else "float32")
+)
 model = sfrl.FairContrastiveModel(
-    sfrl.encoders.resnet50() if is_paper else sfrl.encoders.conv_net(),
+    sfrl.encoders.resnet50(recompute=True) if is_paper else sfrl.encoders.conv_net(),
     sfrl.augmenters.ImageAugmenter(blur=0),
     data.num_classes,
     projector=sfrl.encoders.mlp((512, 128)),
