@@ -23,6 +23,7 @@ from helpers import (
 from keras import layers
 
 from keras_sfrl.backends import backend
+from keras_sfrl.backends.keras_internals import unfused_kernels
 from keras_sfrl.encoders.recomputation import recompute_between
 from keras_sfrl.method import alignment
 
@@ -153,42 +154,47 @@ def test_other_kinds_of_layer(name):
     assert_close(model.alignment_scores(views, labeled), by_tangent)
 
 
+def traced_passes(encoder, kernel):
+    """How often the views, the labeled rows and the bare encoder call that mock."""
+    import jax
+
+    model = make_model(encoder, layers.Identity())
+    model.build((None, *SEQUENCES))
+    for forward in model.networks.embed_views, model, encoder:
+        kernel.reset_mock()
+        jax.eval_shape(lambda x, f=forward: f(x), batch(SEQUENCES, views=4)[0])
+        yield kernel.call_count
+
+
 @only_on("jax")
 @pytest.mark.core
-def test_only_the_pass_over_the_views_does_without_a_fused_lstm(monkeypatch):
-    """A stand-in for cuDNN's kernel, a `custom_vjp`, as there may be no GPU."""
-    import jax
-    from jax.experimental import rnn
+def test_no_pass_takes_the_fused_lstm_of_jax(monkeypatch):
+    """Keras is told of a GPU, and falls back when the kernel refuses."""
+    kernel = mock.Mock(side_effect=ValueError)
+    monkeypatch.setattr("jax.experimental.rnn.lstm", kernel)
+    rnn = sys.modules["keras.src.backend.jax.rnn"]
+    monkeypatch.setattr(rnn, "_is_gpu_available", lambda: True)
 
-    calls = []
+    assert list(traced_passes(stack(layers.LSTM(4)), kernel)) == [0, 0, 1]
 
-    def fused(x, h, c, weights, lengths, **sizes):
-        def plain(x, weights):
-            shape = sizes["input_size"], sizes["hidden_size"], 1, False
-            parts = rnn.unpack_lstm_weights(weights, *shape)
-            return rnn.lstm_ref(x, h, c, *parts, lengths, **sizes)
 
-        calls.append(len(x))
-        kernel = jax.custom_vjp(plain)
-        kernel.defvjp(lambda *inputs: jax.vjp(plain, *inputs), lambda back, g: back(g))
-        return kernel(x, weights)
-
-    views, labeled = batch(SEQUENCES, views=16)
-    model = make_model(stack(layers.LSTM(4)), layers.Identity(), top_k=8)
-    model.build(views.shape)
-    monkeypatch.setattr(rnn, "lstm", fused)
+@only_on("jax")
+@pytest.mark.core
+def test_only_the_views_do_without_flash_attention(monkeypatch):
+    """Keras starts its test for that kernel by asking for cuDNN's version."""
+    asked = mock.Mock(side_effect=RuntimeError)
     monkeypatch.setattr(
-        sys.modules["keras.src.backend.jax.rnn"], "_is_gpu_available", lambda: True
+        "jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", asked
     )
 
-    assert np.isfinite(model.alignment_scores(views, labeled)).all()
-    assert set(calls) == {32, 8}  # The labeled rows, and the hardest of them.
+    assert list(traced_passes(attention(), asked)) == [0, 1, 1]
 
 
 FUSED = {
     "attention": lambda: attention((8, 8), 16),
     "LSTM": lambda: stack(layers.LSTM(8)),
     "GRU": lambda: stack(layers.GRU(8)),
+    "backward": lambda: stack(layers.LSTM(8, go_backwards=True, return_sequences=True)),
     "bidirectional": lambda: stack(layers.Bidirectional(layers.GRU(8))),
 }
 
@@ -207,7 +213,8 @@ def test_layers_with_fused_kernels_score_and_train_in_any_precision(name, policy
         return model
 
     full = made("float32")
-    expected = loop_scores(full, views, labeled, k=32)
+    with unfused_kernels():
+        expected = loop_scores(full, views, labeled, k=32)
     model = made(policy)
     model.set_weights(full.get_weights())
     error = {"float32": 1e-4, "mixed_bfloat16": 0.05, "mixed_float16": 0.01}[policy]

@@ -124,37 +124,52 @@ def layers_without_jit(model: keras.Model) -> list[str]:
     return [layer.name for layer in layers_of(model) if not layer.supports_jit]
 
 
-_may_fuse: ContextVar[bool] = ContextVar("may_fuse", default=True)
+_barred_kernels: ContextVar[tuple[str, ...]] = ContextVar("barred_kernels", default=())
 
 
-@contextlib.contextmanager
-def unfused_kernels() -> Iterator[None]:
+def unfused_kernels() -> contextlib.AbstractContextManager:
     """Keeps Keras from cuDNN's recurrent kernels and, on JAX, flash attention.
 
     It picks them by itself on a GPU, and their only derivative is a backward pass.
     """
+    return _barring("recurrent", "attention")
+
+
+def faithful_kernels() -> contextlib.AbstractContextManager:
+    """Keeps Keras from cuDNN's LSTM on JAX, which cannot stand in for the plain one.
+
+    It fails to compile in half precision, and under `go_backwards` Keras returns its
+    sequences in the other order.
+    """
+    is_jax = keras.backend.backend() == "jax"
+    return _barring("recurrent") if is_jax else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _barring(*kernels: str) -> Iterator[None]:
     _guard_fused_kernels()
-    token = _may_fuse.set(False)
+    token = _barred_kernels.set(_barred_kernels.get() + kernels)
     try:
         yield
     finally:
-        _may_fuse.reset(token)
+        _barred_kernels.reset(token)
 
 
 @functools.cache
 def _guard_fused_kernels() -> None:
     """Keras has no switch for them that reaches layers which already exist."""
 
-    def guard(can_fuse: Callable, _: None, args: tuple, kwargs: dict) -> bool:
-        return _may_fuse.get() and can_fuse(*args, **kwargs)
+    def guard(kernel: str, module: str, check: str) -> None:
+        def unless_barred(can_fuse: Callable, _: None, args: tuple, kw: dict) -> bool:
+            return kernel not in _barred_kernels.get() and can_fuse(*args, **kw)
 
-    package = f"keras.src.backend.{keras.backend.backend()}"
-    wrapt.wrap_function_wrapper(f"{package}.rnn", "cudnn_ok", guard)
+        package = f"keras.src.backend.{keras.backend.backend()}"
+        wrapt.wrap_function_wrapper(f"{package}.{module}", check, unless_barred)
+
+    guard("recurrent", "rnn", "cudnn_ok")
     if keras.backend.backend() == "jax":
         nn = "nn" if keras.__version__.startswith("3.15.") else "ops.nn"
-        wrapt.wrap_function_wrapper(
-            f"{package}.{nn}", "_can_use_flash_attention", guard
-        )
+        guard("attention", nn, "_can_use_flash_attention")
 
 
 class EpochAdapter(DataAdapter):

@@ -8,7 +8,7 @@ from keras import ops, tree
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
-from keras_sfrl.backends.keras_internals import unfused_kernels
+from keras_sfrl.backends.keras_internals import faithful_kernels, unfused_kernels
 from keras_sfrl.method.losses import cross_entropies, unit_vectors
 
 
@@ -62,7 +62,9 @@ class Networks:
 
     def features(self, x: Nested, training: bool = False) -> Tensor:
         """The encoder's output, in the head's full precision."""
-        return ops.cast(self.encoder(x, training=training), self.head.compute_dtype)
+        with faithful_kernels():
+            features = self.encoder(x, training=training)
+        return ops.cast(features, self.head.compute_dtype)
 
     def logits(self, x: Nested, training: bool = False) -> Tensor:
         return self.head(self.features(x, training))
