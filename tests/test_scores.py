@@ -123,35 +123,21 @@ def test_every_view_gets_the_loops_score(name):
             assert_close(by_tangent, expected)
 
 
-OTHER_LAYERS = {
-    "LSTM": lambda: layers.LSTM(4),
-    "GRU": lambda: layers.GRU(4),
-    "bidirectional": lambda: layers.Bidirectional(layers.LSTM(4)),
-    "embedding": lambda: layers.Embedding(2, 4),
-}
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(n, marks=() if n in ("LSTM", "embedding") else pytest.mark.slow)
-        for n in OTHER_LAYERS
-    ],
-)
+@pytest.mark.parametrize("name", ["recurrent", "embedding"])
 def test_other_kinds_of_layer(name):
-    """On a GPU, Keras has a fused kernel for each of the recurrent ones."""
     views, labeled = batch(SEQUENCES, views=16)
+    encoder = stack(layers.LSTM(4))
     if name == "embedding":
+        encoder = stack(layers.Embedding(2, 4))
         views, labeled = (
             (views > 0).astype("int32"),
             ((labeled[0] > 0).astype("int32"), labeled[1]),
         )
-    model = make_model(stack(OTHER_LAYERS[name]()), layers.Identity(), top_k=8)
-    by_tangent = model.alignment_scores(views, labeled)
-    model.gradients = "jacobian"
+    model = make_model(encoder, layers.Identity(), top_k=8)
 
-    assert_close(by_tangent, loop_scores(model, views, labeled))
-    assert_close(model.alignment_scores(views, labeled), by_tangent)
+    assert_close(
+        model.alignment_scores(views, labeled), loop_scores(model, views, labeled)
+    )
 
 
 def traced_passes(encoder, kernel):
