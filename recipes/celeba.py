@@ -8,7 +8,7 @@ command again.
 The `paper` preset has the settings of the authors' script. Their split is 64%
 unlabeled, 16% labeled and 20% test. The choice of k, the pre-training, the labeled
 batch and the number of epochs are ours. So are mixed precision and recomputed
-activations, with which it fits one GPU of 80 GB.
+activations, which size it for one GPU of 80 GB: see docs/images.md.
 """
 
 import argparse
