@@ -18,6 +18,7 @@ from PIL import Image
 
 import keras_sfrl as sfrl
 from keras_sfrl.cli.main import main
+from keras_sfrl.model import pretraining
 
 pytestmark = pytest.mark.any_backend
 PAGES = {path.stem: path for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -30,6 +31,8 @@ unlabeled, x, x_held = rng.normal(size=(3, 60, 4)).astype("float32")
 y, y_held = (x[:, 0] > 0).astype(int), (x_held[:, 0] > 0).astype(int)
 images, labeled_images = rng.integers(256, size=(2, 60, 8, 8, 3), dtype="uint8")
 labels, table = y, sfrl.read_table("people.csv")
+from keras_sfrl.model import pretraining
+pretraining.MAX_EPOCHS = 10
 family = keras.applications.resnet
 family.ResNet50 = functools.partial(family.ResNet50, weights=None)  # No download.
 """
@@ -48,6 +51,7 @@ SMALLER = {
     r"(trials[ =])20": r"\g<1>2",
     "max_epochs=9": "max_epochs=2",
     "keras-sfrl compare": r"\g<0> --splits 2",
+    r"(Table|Vector)Classifier\((?=[ir])": r"\g<0>epochs=1, ",
     # test_photos.py has the default backbone.
     "train photos/": r"\g<0> --backbone tiny.keras",
     r"ImageClassifier\(\)": 'ImageClassifier(backbone="tiny.keras", epochs=1)',
@@ -113,6 +117,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    monkeypatch.setattr(pretraining, "MAX_EPOCHS", 10)
     stand_ins.use(monkeypatch, None)  # test_compare.py trains the real peers.
     write_users_files(tmp_path, page)
     for arguments in commands(page):

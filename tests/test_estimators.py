@@ -94,7 +94,7 @@ def test_its_file_holds_no_pickle_and_no_examples(kind, tmp_path):
     model = kind.fitted()  # Its forecast has 400 points, and none is an example's own.
     (logits,) = model.model_.run(model._matrix(kind.X), "logits")
     kept = model.model_.found_groups.forecast().logits
-    assert np.mean(np.abs(kept - logits).max(axis=1) < 1e-5) < 0.02
+    assert np.mean(np.abs(kept[:, None] - logits).max(axis=2).min(axis=1) < 1e-6) < 0.02
 
 
 @any_backend

@@ -11,6 +11,7 @@ from keras import ops
 from keras_sfrl import checks
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
+from keras_sfrl.backends.keras_internals import faithful_kernels
 from keras_sfrl.method.alignment import PASSES, JacobianPass, top_k_gradient
 from keras_sfrl.method.losses import view_weights
 from keras_sfrl.method.networks import Labeled
@@ -29,7 +30,8 @@ class Embedder(BaseModel):
         self.built = encoder.built  # Or Keras would first call it uncompiled.
 
     def call(self, inputs: Nested) -> Tensor:
-        return ops.cast(self.encoder(inputs, training=False), self.variable_dtype)
+        with faithful_kernels():
+            return ops.cast(self.encoder(inputs, training=False), self.variable_dtype)
 
 
 def embed_with(encoder: keras.Layer, x: Nested) -> np.ndarray:
