@@ -1,6 +1,6 @@
 """The classifiers of photos and vectors against the linear probe, on CelebA's faces.
 
-The files in the folder are named PERSON_NUMBER.jpg, where NUMBER.jpg is CelebA's own name.
+Files are named PERSON_NUMBER.jpg, where NUMBER.jpg is CelebA's own name.
 """
 
 import functools

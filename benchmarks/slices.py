@@ -21,7 +21,7 @@ PLANTED = (
 
 
 def made_up(rows: int, width: int, rule: str, seed: int) -> tuple:
-    """A table, labels, predictions, and where these are wrong 30% of the time, not 10%."""
+    """A table, labels, predictions, and where 30% are wrong instead of 10%."""
     rng, columns = np.random.default_rng(seed), {}
     for place in range(width // 2):
         columns[f"n{place}"] = rng.random(rows)

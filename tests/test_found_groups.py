@@ -25,7 +25,7 @@ any_backend = pytest.mark.any_backend
 
 
 def population(count, seed=0, rates=((0.75, 0.25), (0.3, 0.7)), signal=1.6):
-    """Vectors, classes, groups and true logits. Each group has its `rates` of classes."""
+    """Vectors, classes, groups and true logits. `rates` are by group and class."""
     rng, rates = np.random.default_rng(seed), np.array(rates)
     (groups, classes), x = rates.shape, rng.normal(size=(count, 16))
     group = rng.integers(groups, size=count)

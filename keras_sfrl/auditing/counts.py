@@ -70,7 +70,7 @@ class Counts:
         return cls(table, groups, classes, positive, people, rows)
 
     def merged(self, into: np.ndarray, groups: pd.Index) -> Self:
-        """The counts of coarser `groups`. Group i goes into `groups[into[i]]`, or none."""
+        """Of coarser `groups`. Group i goes into `groups[into[i]]`, or none."""
 
         def summed(parts: np.ndarray) -> np.ndarray:
             table = np.zeros((len(groups), *parts.shape[1:]), parts.dtype)

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 SMALL_GROUP = 30
 _OF_FOUND_GROUPS = (
-    "These groups are clusters that the model found in its inputs, and need not match any "
-    "kind of people. Finding no gap between them does not show that there is none."
+    "These groups are clusters that the model found in its inputs, and need not match "
+    "any kind of people. Finding no gap between them does not show that there is none."
 )
 
 

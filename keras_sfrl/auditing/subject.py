@@ -1,4 +1,4 @@
-"""What an audit is of: the model, the data and, if none were given, the found groups."""
+"""What an audit is of: the model, the data and any found groups."""
 
 import dataclasses
 import datetime

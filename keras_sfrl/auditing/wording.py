@@ -8,8 +8,8 @@ from keras_sfrl.auditing.counts import Counts
 from keras_sfrl.auditing.intervals import Estimate
 
 NO_SLICE = (
-    "No rule of up to three conditions was confirmed to pick out rows on which the model "
-    "does much worse. More rows may reveal one."
+    "No rule of up to three conditions was confirmed to pick out rows on which the "
+    "model does much worse. More rows may reveal one."
 )
 # Each has a short title, and what it means to someone who does not know the title.
 _MEASURES = {
@@ -50,8 +50,8 @@ _MEASURES = {
     ),
     "demographic_parity_ratio": (
         "Four-fifths ratio",
-        "The lowest selection rate of any group over the highest. Under 80, where to be "
-        "selected is a benefit, is often taken as a sign of adverse impact.",
+        "The lowest selection rate of any group over the highest. Under 80, where to "
+        "be selected is a benefit, is often taken as a sign of adverse impact.",
     ),
     "equalized_odds_difference": (
         "Equalized odds difference",

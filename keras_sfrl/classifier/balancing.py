@@ -132,7 +132,7 @@ def summary(idle: Trade, tried: Trade, balance: float) -> str:
     """`tried` is the trade of `balance` or, if that is 0, of the suggested one."""
     setting = f"`balance={balance or SUGGESTED:g}`"
     if len(idle.shifts) == 1:
-        return f"The inputs fall into no groups but the classes, so {setting} does nothing."
+        return f"The inputs fall into no clear groups, so {setting} does nothing."
     apart = (
         f"The model found {len(idle.shifts)} groups in its inputs, and expects an odds "
         f"gap of {100 * idle.gap:.0f} points between them."
@@ -140,8 +140,8 @@ def summary(idle: Trade, tried: Trade, balance: float) -> str:
     if not tried.shifts.any():
         return f"{apart} {setting} would hardly narrow that, so it does nothing."
     return (
-        f"{apart} {setting} {'is' if balance else 'would be'} expected to bring that to "
-        f"{100 * tried.gap:.0f}, for {100 * tried.cost:z.1f} points of accuracy, by "
+        f"{apart} {setting} {'is' if balance else 'would be'} expected to bring that "
+        f"to {100 * tried.gap:.0f}, for {100 * tried.cost:z.1f} points of accuracy, by "
         "treating the groups differently."
     )
 

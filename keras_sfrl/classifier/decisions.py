@@ -53,7 +53,7 @@ def decide(
 
 
 def checked_positive(classes: Any, positive: Any, **aims: Any) -> int | None:
-    """The index of the positive class, once a threshold or the like is seen to suit it."""
+    """The index of the positive class, once the `aims` are seen to suit it."""
     place = positive_index(classes, positive)
     given = {name: value for name, value in aims.items() if value is not None}
     if len(given) > 1:

@@ -54,7 +54,7 @@ def print_finds(
     rows: Rows,
     name: Any,
 ) -> None:
-    """The recall and precision of the positive class, on rows that were not trained on."""
+    """The recall and precision of the positive class, on unseen rows."""
     if policy.positive is None:
         return
     if policy.recall is not None:

@@ -49,7 +49,7 @@ _SHARED_SETTINGS = """\
         recall: sets the threshold to find this share of the positives, by out-of-fold
             scores, for which `fit` trains five more models.
         select: sets the threshold to select this share of the unlabeled examples.
-        class_weight: "balanced", or a dict by class, which multiplies its rows' weights.
+        class_weight: "balanced", or a dict by class. It multiplies rows' weights.
         balance: the accuracy that the model may spend on evening out the groups that it
             found: 0.01 is one point. It treats them differently on purpose, which law
             may forbid. It may be changed after `fit`.
@@ -175,8 +175,8 @@ class Classifier(Examiner):
                 label marks an unlabeled example.
             entity: the id of each one's person, or the name of that column. All of a
                 person's examples are then held back, or none.
-            picked: whether each was labeled on `suggest`'s advice, or that column. Those
-                are no sample: they are trained on, and nothing is estimated from them.
+            picked: whether each was labeled on `suggest`'s advice, or that column.
+                Those are no sample: they are trained on, and estimate nothing.
             sample_weight: how much each labeled one counts, or that column.
         """
         given = {"entity": entity, "picked": picked, "sample_weight": sample_weight}

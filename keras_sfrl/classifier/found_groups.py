@@ -18,7 +18,7 @@ _MOST_ROWS_TO_CLUSTER, _MOST_LOGITS = 5000, 50_000
 
 
 def sample_rows(matrix: Matrix, width: int, classes: int, seed: int) -> np.ndarray:
-    """Enough to forecast from. `width` is what each example becomes, if that is more."""
+    """Enough to forecast from. `width` is that of an encoded example."""
     numbers = max(width, math.prod(matrix.shape[1:]))
     most = min(_MOST_NUMBERS // numbers, _MOST_LOGITS // classes, _MOST_ROWS)
     order = np.random.default_rng(seed).permutation(len(matrix))
@@ -52,7 +52,7 @@ def learn_groups(
 ) -> tuple[FoundGroups, np.ndarray]:
     """And each example's group. If none are found, all examples are in one.
 
-    The forecast has the unlabeled examples first, and else no order that could name one.
+    The forecast has the unlabeled examples first, and forgets any other order.
     """
     some = slice(None, None, -(-len(vectors) // _MOST_ROWS_TO_CLUSTER))
     partition = find_groups(vectors[some], special.softmax(logits[some], axis=1), seed)

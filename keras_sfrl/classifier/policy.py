@@ -1,4 +1,4 @@
-"""From a model's logits to decisions, under the settings that may change after `fit`."""
+"""From logits to decisions, under the settings that may change after `fit`."""
 
 import dataclasses
 import functools
@@ -81,8 +81,9 @@ class Policy:
         unseen = self.evidence.unseen
         if unseen is None or unseen.positive != self.positive or self.recall is None:
             raise ValueError(
-                "`recall` needs out-of-fold scores of the positive class, which training "
-                "makes only if it gets a `recall` (--recall). Train again with one."
+                "`recall` needs out-of-fold scores of the positive class, which "
+                "training makes only if it gets a `recall` (--recall). Train again "
+                "with one."
             )
         return unseen.reach(self.recall, self._forecast.moves(unseen.positive, shifts))
 

@@ -30,8 +30,8 @@ class UnseenScores(NamedTuple):
     Attributes:
         positive: the index of the class that the scores are of.
         table: by `margin`, the log odds of that class, by found `group` and by
-            `is_positive`: the number of `rows`, their `weight`, and their `spread`, which is
-            the sum of each weight times that of all of its person's rows of that class.
+            `is_positive`: the number of `rows`, their `weight`, and their `spread`: the
+            sum of each weight times that of all of its person's rows of that class.
     """
 
     positive: int
@@ -57,7 +57,7 @@ class UnseenScores(NamedTuple):
         return cls(saved["positive"], pd.DataFrame(saved["table"]))
 
     def reach(self, recall: float, moves: np.ndarray) -> Reach:
-        """At the highest threshold that gives it, once each group's margin has moved."""
+        """At the highest threshold that gives it, once groups' margins have moved."""
         table = self.table.assign(margin=self.table.margin + moves[self.table.group])
         positives = table[table.is_positive].sort_values("margin", ascending=False)
         worth = _worth(positives)
@@ -85,7 +85,7 @@ def score_unseen(
 ) -> UnseenScores:
     """`folds` are models, each with the rows that it has not seen.
 
-    Each has a scale of its own, so its scores become the model's by rank in the `sample`.
+    Each has its own scale, so its scores become the model's by rank in the `sample`.
     """
 
     def scores(by: ClassifierModel, matrix: Matrix) -> np.ndarray:
@@ -117,6 +117,6 @@ def require_enough_positives(count: float, recall: float) -> None:
     needed = max(FEWEST_POSITIVES, math.ceil(recall / (1 - recall) - 1e-9))
     if count < needed - 1e-6:
         raise ValueError(
-            f"`recall={recall:g}` needs {needed} positives that were labeled at random. "
-            f"Received: {count:.0f}. Label more, or give `select` (--select)."
+            f"`recall={recall:g}` needs {needed} positives that were labeled at "
+            f"random. Received: {count:.0f}. Label more, or give `select` (--select)."
         )

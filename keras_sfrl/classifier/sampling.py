@@ -62,7 +62,7 @@ class Sampling(NamedTuple):
 def _by_class(
     setting: Any, names: Any, classes: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """For each of the `names`. "balanced" goes by these rows' `classes` and `weights`."""
+    """For each of the `names`. "balanced" goes by `classes` and `weights`."""
     if setting == "balanced":
         sums = np.bincount(classes, weights, len(names))
         return sums.max() / np.where(sums > 0, sums, np.inf).clip(None, sums.max())

@@ -178,7 +178,8 @@ def export(options: Namespace) -> None:
     if decisions := _decisions(options):
         if not hasattr(model, "threshold"):
             raise ValueError(
-                "Only a model that `train` wrote takes a threshold, or what sets one, or a balance."
+                "Only a model that `train` wrote takes a threshold, or what sets one, "
+                "or a balance."
             )
         model.set_params(**decisions)
     folder = options.folder or Path("saved_models", options.model.stem)
@@ -249,7 +250,7 @@ def _saved_classifier(given: Given, options: Namespace) -> "Classifier":
 
 
 def _examples(classifier: "Classifier", given: Given, options: Namespace) -> tuple:
-    """`X` and `y`, with the people, the weights and the sheets that the options name."""
+    """`X` and `y`, with the people, weights and sheets that the options name."""
     examples = classifier.examples(given.for_classifier())
     examples = examples.given(options.entity, sample_weight=options.sample_weight)
     if not options.picked:

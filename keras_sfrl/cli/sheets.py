@@ -74,8 +74,8 @@ def with_sheets(
             row = _choose(rows, has_label, is_picked)
             if has_label[row] and len({*class_keys([merged[row], label])}) > 1:
                 raise ValueError(
-                    f"Row {line + 1} of {path} says {label!r} of an example that already "
-                    f"has the label {merged[row]!r}. Clear one of the two."
+                    f"Row {line + 1} of {path} says {label!r} of an example that "
+                    f"already has the label {merged[row]!r}. Clear one of the two."
                 )
             merged[row], has_label[row], is_picked[row] = label, True, True
     return pd.Series(merged, labels.index, name=labels.name), is_picked
@@ -114,12 +114,13 @@ def _places(path: Path, keys: pd.Series, prints: np.ndarray) -> list[np.ndarray]
         if key not in found
     ]:
         raise ValueError(
-            f"{len(lost):,} labeled rows of {path}, such as row {lost[0]}, match no example. "
-            "Theirs were changed or removed since, or the sheet has lost a column or a key."
+            f"{len(lost):,} labeled rows of {path}, such as row {lost[0]}, match no "
+            "example. Theirs were changed or removed since, or the sheet has lost a "
+            "column or a key."
         )
     return [rows[found[key]] for key in wanted]
 
 
 def _choose(rows: np.ndarray, has_label: np.ndarray, is_picked: np.ndarray) -> int:
-    """Of rows that look alike: one that a sheet has reached, or else an unlabeled one."""
+    """Of rows that look alike: one that a sheet reached, or else an unlabeled one."""
     return int(min(rows, key=lambda row: (not is_picked[row], has_label[row])))

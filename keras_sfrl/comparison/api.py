@@ -50,7 +50,7 @@ def compare(
             gets them. By default, all are judged on the groups that keras-sfrl finds.
         entity: the name of the column of people's ids, or the ids. Nobody is then both
             trained on and tested.
-        picked: as in `fit`. Every model trains on those rows, and none is tested on them.
+        picked: as in `fit`. Models train on those rows, and are not tested on them.
         sample_weight: as in `fit`. Test rows of `table` count by it too.
         ignore: more columns to withhold.
         audit_table: labeled rows with the `groups` columns, to test on in place of
@@ -125,9 +125,9 @@ def _notes(study: Study, planned: list[Split]) -> list[str]:
     ]
     if not study.has_groups:
         notes.append(
-            "No groups were given, so these are the clusters that keras-sfrl found in each "
-            "split, which favors its balance. Finding no gap between them does not show "
-            "that there is none."
+            "No groups were given, so these are the clusters that keras-sfrl found in "
+            "each split, which favors its balance. Finding no gap between them does "
+            "not show that there is none."
         )
     if study.shared_rows:
         notes.append(

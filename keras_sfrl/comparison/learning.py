@@ -56,8 +56,8 @@ def learning_curve(
     rows = training.rows
     if (count := np.sum(rows.sampling.drawn(rows.classes) >= 0)) < _FEWEST_LABELS:
         raise ValueError(
-            f"A learning curve needs {_FEWEST_LABELS} rows that were labeled at random. "
-            f"Received: {count}. With so few, more are all but sure to help."
+            f"A learning curve needs {_FEWEST_LABELS} rows that were labeled at "
+            f"random. Received: {count}. With so few, more are all but sure to help."
         )
     with backend.many_models():
         runs = pd.DataFrame(
@@ -116,5 +116,6 @@ def _verdict(runs: pd.DataFrame, labels: pd.Index) -> str:
     return (
         f"{answer} From {labels[-2]:,} labels to {labels[-1]:,}, accuracy moves by "
         f"{with_interval(gain, '+')} points, and log loss by {change.value:+.3f} "
-        f"({change.low:+.3f} to {change.high:+.3f}). The next doubling usually gains less."
+        f"({change.low:+.3f} to {change.high:+.3f}). The next doubling usually gains "
+        "less."
     )

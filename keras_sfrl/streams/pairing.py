@@ -132,8 +132,9 @@ class PairedStreams:
                 streamed_size or validation_split or not is_per_row
             ):
                 raise ValueError(
-                    f"`{name}` must hold a value for each row of the arrays in `labeled`. "
-                    "It goes with `validation_data`, and not with `validation_split`."
+                    f"`{name}` must hold a value for each row of the arrays in "
+                    "`labeled`. It goes with `validation_data`, and not with "
+                    "`validation_split`."
                 )
         self.is_picked = np.zeros(len(self.labeled.y), bool)
         if picked is not None:

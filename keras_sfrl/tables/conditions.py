@@ -28,7 +28,7 @@ class Condition(NamedTuple):
 class Conditions:
     """Every one that a schema allows. None names what the schema does not keep.
 
-    A column's bins are its categories and then the rest, or what lies between its knots.
+    A column's bins are its categories and then the rest, or the spans between knots.
     The last bin holds missing cells.
 
     Args:
@@ -116,7 +116,8 @@ class Conditions:
             clear = contrast[best].nlargest(_MOST_TRAITS)
             found.append(
                 [
-                    f"{self.text([n])} in {own[n]:.0%}, against {rest[n]:.0%} of the rest"
+                    f"{self.text([n])} in {own[n]:.0%}, against {rest[n]:.0%} of the "
+                    "rest"
                     for n in clear.index[(clear >= _LEAST_CONTRAST) & (len(sizes) > 1)]
                 ]
             )
