@@ -16,7 +16,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import keras_sfrl as sfrl
 from keras_sfrl.classifier.balancing import Forecast, Rule
-from keras_sfrl.classifier.clustering import find_groups
+from keras_sfrl.classifier.clustering import Known, find_groups
 from keras_sfrl.cli.main import main
 from keras_sfrl.comparison import names
 from keras_sfrl.frames.cells import DataWarning
@@ -53,39 +53,53 @@ def odds_gap(y, predicted, group):
     return (recall.max(axis=1) - recall.min(axis=1)).sum()
 
 
+def clustered(x, y, logits):
+    return find_groups(x, special.softmax(logits, axis=1), Known(x[:300], y[:300]), 0)
+
+
 @any_backend
 class TestClusters:
+    @pytest.mark.parametrize("signal", [1.5, 2, 2.8])
+    def test_they_are_not_the_classes_though_the_model_is_poor(self, signal):
+        rng, y = np.random.default_rng(0), np.arange(3000) % 2
+        x = rng.normal(size=(3000, 64)) + signal * np.outer(y, np.arange(64) < 1)
+        guess = 0.45 * signal * (x[:, 0] + 1.5 * x[:, 1] - signal / 2) / 1.5
+
+        partition = clustered(x, y, np.c_[-guess, guess] / 2)
+
+        assert partition is None or adjusted_rand_score(y, partition.groups(x)) < 0.1
+
     @pytest.mark.parametrize("count", [2, 3])
     def test_planted_groups_are_found_and_counted(self, count):
-        x, _, group, logits = population(
+        x, y, group, logits = population(
             900, rates=[(0.7, 0.3), *[(0.4, 0.6)] * (count - 1)]
         )
 
-        found = find_groups(x, special.softmax(logits, axis=1), 0).groups(x)
+        found = clustered(x, y, logits).groups(x)
 
         assert adjusted_rand_score(group, found) > 0.95
         assert (np.diff(np.bincount(found)) <= 0).all()
 
     @pytest.mark.parametrize("classes", [2, 5])
     def test_they_are_not_the_classes_though_these_differ_more(self, classes):
-        x, _, group, logits = population(
+        x, y, group, logits = population(
             900, rates=np.full((2, classes), 1 / classes), signal=20
         )
 
-        found = find_groups(x, special.softmax(logits, axis=1), 0).groups(x)
+        found = clustered(x, y, logits).groups(x)
 
         assert adjusted_rand_score(group, found) > 0.9
 
     def test_there_are_none_if_inputs_differ_only_in_their_class(self):
         flags = np.eye(2)[np.arange(100) % 2]
 
-        assert find_groups(flags, 0.9 * flags + 0.05, 0) is None
+        assert clustered(flags, np.arange(100) % 2, 3 * flags) is None
 
     def test_a_few_outliers_are_no_group(self):
-        x, _, _, logits = population(900)
+        x, y, _, logits = population(900)
         x[:3] += 60
 
-        partition = find_groups(x, special.softmax(logits, axis=1), 0)
+        partition = clustered(x, y, logits)
 
         assert np.bincount(partition.groups(x)).min() > 300
 
@@ -212,6 +226,19 @@ def test_a_tables_groups_are_described_by_conditions_that_hold():
         rule, _, shares = description.split("; ")[0].rpartition(" in ")
         meets = kind.X.eval(rule)
         assert shares.startswith(f"{meets[group == number].mean():.0%}, against")
+
+
+@pytest.mark.parametrize("name", ["vectors", "pixels"])
+def test_a_kept_file_finds_the_same_groups_and_decides_the_same(name):
+    path = ROOT / "tests" / "saved" / f"{name}_classifier_format_4.keras"
+    kept = np.load(path.with_suffix(".npz"))
+
+    model = sfrl.load(path)
+
+    probabilities = model.predict_proba(kept["x"])
+    np.testing.assert_allclose(probabilities, kept["probabilities"], atol=1e-4)
+    assert model.found_groups(kept["x"]).tolist() == kept["groups"].tolist()
+    assert model.threshold_ == pytest.approx(kept["threshold"])
 
 
 @any_backend

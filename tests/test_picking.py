@@ -84,6 +84,25 @@ def test_picked_rows_are_trained_on_and_estimate_nothing():
     ]
 
 
+def test_a_mask_that_is_worked_out_from_a_column_leaves_that_an_input():
+    training = make_classifier().read(TRAIN, "repaid", picked=TRAIN.income > 5000)
+
+    assert "income" in training.reader.columns
+
+
+def test_select_counts_picked_rows_among_those_to_select_from():
+    kind = KINDS["vectors"]
+    scores = pd.Series(kind.fitted().predict_proba(kind.X)[:, 1]).rank(pct=True)
+    is_picked = scores.between(0.6, 0.9) & kind.y.isna()
+    y = kind.y.mask(is_picked, np.resize(["no", "yes"], 400))
+
+    model = kind.make(select=0.25, epochs=0).fit(kind.X, y, picked=is_picked)
+
+    assert np.mean(model.predict(kind.X[200:]) == "yes") == pytest.approx(
+        0.25, abs=0.02
+    )
+
+
 def test_an_audit_passes_over_the_labels_of_picked_rows():
     y, groups = np.arange(400) % 2, np.arange(400) % 3
 
@@ -143,7 +162,7 @@ def test_a_sheet_shows_no_ignored_column_and_no_guess(first_round):
 def test_labels_reach_their_rows_after_both_files_are_reworked(sheet):
     grown = pd.concat([TRAIN, loans(50, seed=5, labeled=1).assign(id=range(50))])
     grown = grown.sort_values("income").assign(later=1).iloc[:, ::-1]
-    grown.to_csv("t.csv", index=False)
+    grown.to_csv("t.csv", index=False, float_format="%.3f")
     sheet.loc[:4, "repaid"] = None
     sheet.assign(remark="hm").sample(frac=1).to_excel("s.xlsx", index=False)
 
@@ -170,6 +189,7 @@ def test_labels_reach_their_rows_after_both_files_are_reworked(sheet):
         (None, lambda s: s.assign(sfrl_key=s.sfrl_key.str[:9]), "match no example"),
         (None, lambda s: s.drop(columns="sfrl_key"), "that `suggest` wrote"),
         (None, lambda s: s.assign(repaid=None), "no label yet"),
+        (None, lambda s: s.assign(repaid=s.repaid.str[0]), "is none of"),
     ],
 )
 def test_a_label_that_cannot_be_placed_is_an_error(
@@ -190,6 +210,8 @@ def test_a_second_round_repeats_nothing_of_the_first(sheet, capsys):
     )
     assert run("suggest m.keras t.csv --count 60 --out next.csv") == 0
 
+    assert run("suggest m.keras t.csv --out s.csv --overwrite") == 1
+    assert pd.read_csv("s.csv").repaid.notna().all()
     assert "30 were picked" in capsys.readouterr().out
     again = pd.read_csv("next.csv").id
     assert len(again) == 60

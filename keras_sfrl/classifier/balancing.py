@@ -4,7 +4,7 @@ A class that is commoner in one group is predicted there on less evidence, which
 of an odds gap. The shifts take back a multiple of that lean.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import special
 from sklearn.neighbors import NearestNeighbors
 
 from keras_sfrl.classifier.decisions import decide, margins, threshold_for_rate
-from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP
+from keras_sfrl.frames.cells import FEWEST_ROWS_TO_KEEP, warn
 
 SUGGESTED = 0.01
 CURVE = (0.0, 0.0025, 0.005, SUGGESTED, 0.02, 0.04)
@@ -37,8 +37,11 @@ class Trade(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """`follow` gives the threshold under any shifts, if it depends on them."""
+
     positive: int | None
     threshold: float | None
+    follow: Callable[[np.ndarray], float | None] | None = None
 
 
 class Forecast:
@@ -68,7 +71,12 @@ class Forecast:
         """The threshold that selects that share of the first `rows`, or the nearest."""
         # Rounded, since equal inputs must stay a tie.
         scores = margins(self._shifted(shifts)[:rows], positive).round(4)
-        cut = threshold_for_rate(scores, share)
+        cut = min(threshold_for_rate(scores, share), scores.max())
+        if abs((reached := np.mean(scores >= cut)) - share) > 0.25 * share:
+            warn(
+                f"`select={share:g}` selects {reached:.1%}, the nearest share that "
+                "there is, since examples with equal scores are selected together."
+            )
         return float(special.expit(cut - 1e-4))
 
     def moves(self, positive: int, shifts: np.ndarray | None) -> np.ndarray:
@@ -111,9 +119,10 @@ class Forecast:
             yield trade
 
     def _outcome(self, shifts: np.ndarray, rule: Rule) -> Trade:
+        moved = rule._replace(threshold=rule.follow(shifts)) if rule.follow else rule
         before, after = (
-            self._truth * (self._decided(z, rule)[:, None] == np.arange(z.shape[1]))
-            for z in (self.logits, self._shifted(shifts))
+            self._truth * (self._decided(z, by)[:, None] == np.arange(z.shape[1]))
+            for z, by in ((self.logits, rule), (self._shifted(shifts), moved))
         )
         # A group that hardly has a class has no recall of it to speak of.
         actual = np.where(self._actual >= FEWEST_ROWS_TO_KEEP, self._actual, np.nan)
@@ -125,7 +134,8 @@ class Forecast:
     @staticmethod
     def _decided(logits: np.ndarray, rule: Rule) -> np.ndarray:
         is_plain = rule.threshold is None
-        return decide(logits if is_plain else special.softmax(logits, axis=1), *rule)
+        scores = logits if is_plain else special.softmax(logits, axis=1)
+        return decide(scores, rule.positive, rule.threshold)
 
 
 def summary(idle: Trade, tried: Trade, balance: float) -> str:
@@ -151,7 +161,7 @@ def _restoring_bias(logits: np.ndarray, counts: np.ndarray, rule: Rule) -> np.nd
 
     Otherwise a narrower gap could be a moved threshold in disguise.
     """
-    bias, (positive, threshold) = np.zeros(len(counts)), rule
+    bias, positive, threshold = np.zeros(len(counts)), rule.positive, rule.threshold
     if threshold is not None:
         assert positive is not None
         leads = margins(logits, positive) - special.logit(threshold)

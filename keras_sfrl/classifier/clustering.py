@@ -15,7 +15,17 @@ _COMPONENTS = 32
 _SMALLEST_SHARE, _FEWEST_ROWS = 0.02, 10
 # Of the predictions' variance. Groups that a label only leans on explain less.
 _MOST_EXPLAINED = 0.6
+# Of the labels' variance. A mere cut through one cloud, whose members are not distinct,
+# may explain only part of what the model does.
+_DISTINCT, _MOST_OF_LABELS, _MOST_OF_SKILL = 0.95, 0.5, 0.6
 _ROUNDS, _RIDGE = 10, 0.01
+
+
+class Known(NamedTuple):
+    """Examples that were labeled at random."""
+
+    vectors: np.ndarray
+    classes: np.ndarray
 
 
 class Partition(NamedTuple):
@@ -32,9 +42,12 @@ class Partition(NamedTuple):
 
 
 def find_groups(
-    vectors: np.ndarray, probabilities: np.ndarray, seed: int
+    vectors: np.ndarray, probabilities: np.ndarray, labeled: Known, seed: int
 ) -> Partition | None:
-    """The largest group comes first. `probabilities` are the model's, of each class."""
+    """The largest group comes first. `probabilities` are the model's, of each class.
+
+    They and the `labeled` vectors serve only to pass over clusters that are classes.
+    """
     is_usual = _is_usual(vectors)
     vectors, probabilities = vectors[is_usual], probabilities[is_usual]
     center = vectors.mean(axis=0)
@@ -45,13 +58,12 @@ def find_groups(
     within = points - _explained(points, probabilities)
     for clustered in points, within:
         for kernel, bias in _partitions(clustered, seed):
-            group = Partition(kernel, bias).groups(points)
-            sizes = np.bincount(group, minlength=len(bias))
+            found = Partition(axes @ kernel, bias - center @ axes @ kernel)
+            sizes = np.bincount(found.groups(vectors), minlength=len(bias))
             is_large = sizes.min() >= max(_FEWEST_ROWS, _SMALLEST_SHARE * len(points))
-            if is_large and not _are_classes(group, probabilities):
+            if is_large and not _are_classes(found, vectors, probabilities, labeled):
                 order = np.argsort(-sizes, kind="stable")
-                kernel = axes @ kernel[:, order]
-                return Partition(kernel, bias[order] - center @ kernel)
+                return Partition(found.kernel[:, order], found.bias[order])
     return None
 
 
@@ -93,12 +105,26 @@ def _explained(values: np.ndarray, by: np.ndarray) -> np.ndarray:
     return by @ np.linalg.lstsq(by, values, rcond=1e-6)[0]
 
 
-def _are_classes(group: np.ndarray, probabilities: np.ndarray) -> bool:
-    """Whether some set of the groups is nearly some set of the classes.
+def _are_classes(
+    partition: Partition, vectors: np.ndarray, probabilities: np.ndarray, labeled: Known
+) -> bool:
+    """Whether some set of the groups is nearly some set of the classes."""
+    if _overlap(partition.groups(vectors), probabilities) > _MOST_EXPLAINED:
+        return True
+    # With few labels, clusters can follow the classes better than the model does.
+    present, classes = np.unique(labeled.classes, return_inverse=True)
+    overlap = _overlap(partition.groups(labeled.vectors), np.eye(len(present))[classes])
+    chance = min(0.9, (len(present) + len(partition.bias) - 3) / len(classes))
+    of_labels = (overlap - chance) / (1 - chance)
+    mean = probabilities.mean(axis=0)
+    skill = probabilities.var(axis=0).sum() / np.sum(mean * (1 - mean) + 1e-12)
+    is_distinct = partition.memberships(vectors).max(axis=1).mean() >= _DISTINCT
+    return of_labels > (_MOST_OF_LABELS if is_distinct else _MOST_OF_SKILL * skill)
 
-    That is their largest squared canonical correlation, after the trivial one of 1.
-    """
-    flags = np.eye(group.max() + 1)[group]
+
+def _overlap(group: np.ndarray, shares: np.ndarray) -> float:
+    """Their largest squared canonical correlation, after the trivial one of 1."""
+    flags = (group[:, None] == np.unique(group)).astype(float)
     flags /= np.linalg.norm(flags, axis=0)
-    squares = np.linalg.eigvalsh(flags.T @ _explained(flags, probabilities))
-    return bool(squares[-2] > _MOST_EXPLAINED)
+    squares = np.linalg.eigvalsh(flags.T @ _explained(flags, shares))
+    return float(squares[-2]) if len(squares) > 1 else 0.0

@@ -61,7 +61,7 @@ def print_finds(
         threshold, recall, precision = policy.reach
         where = f"The threshold is {threshold:.3g}. Out of fold"
     else:
-        held, (people, *_, weights) = rows.held, rows.sampling.take(rows.is_judged)
+        held, sampling = rows.held, rows.sampling.take(rows.is_judged)
         probabilities = policy.probabilities(
             held_logits, *model.run(held.x, "memberships")
         )
@@ -70,8 +70,8 @@ def print_finds(
             policy.decide(probabilities) == policy.positive,
             sensitive_features=np.zeros(len(held.y)),
             classes=[False, True],
-            entity=people,
-            sample_weight=weights,
+            entity=sampling.people,
+            sample_weight=sampling.survey_weights,
         ).metrics
         recall, precision = figures["true_positive_rate"], figures["precision"]
         where = "On the held-back rows"
@@ -79,7 +79,7 @@ def print_finds(
         f"{where}, recall of “{name}” is {with_interval(recall)} and precision is "
         f"{with_interval(precision)}, in percent."
     ]
-    if recall.value < _ALMOST_NONE:
+    if recall.value < _ALMOST_NONE and not (policy.recall or policy.select):
         lines.append(
             "The model finds almost no positives. To find more, give `recall=0.8` "
             "(--recall) or `select=0.1` (--select)."

@@ -20,6 +20,7 @@ from keras_sfrl._types import Matrix
 from keras_sfrl.backends import backend
 from keras_sfrl.classifier import decisions, display, recall
 from keras_sfrl.classifier.blend import fit_blend
+from keras_sfrl.classifier.clustering import Known
 from keras_sfrl.classifier.examiner import Examiner
 from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.found_groups import learn_groups, sample_rows
@@ -37,7 +38,7 @@ from keras_sfrl.streams.sources import Selection
 Method = Callable[[FairContrastiveModel, Rows], dict[str, list]]
 """Goes on from pre-training, and returns each epoch's logs."""
 
-_MOST_COPIES = 5
+_MOST_COPIES, _MOST_LABELS_TO_CHECK_GROUPS_BY = 5, 1000
 _SHARED_SETTINGS = """\
         classes: the labels that are classes, or "all". Needed only where a label such
             as -1 or `NA` may as well mean that a row has none.
@@ -221,7 +222,6 @@ class Classifier(Examiner):
         if len(picked := np.flatnonzero(sampling.is_picked)):
             prints = fingerprints(Selection(marks, picked))
             facts["picked"] = Seen.nothing().plus(prints).to_dict()
-            facts["labeled"] = int(np.sum(classes >= 0))
         if self.recall is not None:
             is_positive = sampling.drawn(rows.classes) == self._positive_among(names)
             people = one_row_each(sampling.people, np.flatnonzero(is_positive))
@@ -280,9 +280,14 @@ class Classifier(Examiner):
         trained, (names, reader, rows, seed, _) = self.model_, training
         width = getattr(reader.encoding, "width", 0)
         sampled = sample_rows(rows.inputs, width, len(names), seed)
-        sample, is_labeled = rows.inputs[sampled], rows.classes[sampled] >= 0
+        # Picked rows count as unlabeled, or `select` would miss those near its cut.
+        drawn = rows.sampling.drawn(rows.classes)
+        sample, is_labeled = rows.inputs[sampled], drawn[sampled] >= 0
         logits, vectors = trained.logits_and_vectors(sample)
-        found, group = learn_groups(vectors, logits, is_labeled, seed)
+        known = np.flatnonzero(drawn >= 0)
+        known = known[:: -(-len(known) // _MOST_LABELS_TO_CHECK_GROUPS_BY)]
+        labeled = Known(trained.grouped_by(rows.inputs[known]), drawn[known])
+        found, group = learn_groups(vectors, logits, is_labeled, labeled, seed)
         facts = trained.facts | {
             "traits": reader.describe(sample, group),
             "unlabeled_in_forecast": int(np.sum(~is_labeled)),

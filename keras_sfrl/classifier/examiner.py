@@ -102,8 +102,10 @@ class Examiner(Predictor):
             is_done = read_codes(labels, self.classes_, self.unlabeled) >= 0
         matrix, facts = reader.matrix(examples.inputs), self.model_.facts
         prints = fingerprints(reader.marks(examples.inputs, matrix))
-        if "picked" in facts and is_done.sum() < facts["labeled"]:
-            is_done |= Seen.from_dict(facts["picked"]).holds(prints)  # Earlier rounds'.
+        if "picked" in facts:
+            is_done |= Seen.from_dict(facts["picked"]).holds(
+                prints
+            )  # Maybe in a sheet.
         policy = self._policy()
         doubts = picking.doubts(
             self.probabilities_of(matrix), policy.positive, policy.threshold

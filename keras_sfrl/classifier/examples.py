@@ -16,6 +16,7 @@ from keras_sfrl.auditing.subject import Shown
 from keras_sfrl.classifier.model import batch_sizes
 from keras_sfrl.export.servable import Signature
 from keras_sfrl.frames import columns
+from keras_sfrl.frames.cells import same_cells
 from keras_sfrl.frames.entities import entity_codes
 from keras_sfrl.frames.row_facts import read_flags
 from keras_sfrl.frames.stray_rows import require_only_records
@@ -84,8 +85,17 @@ class Examples:
     @property
     def withheld(self) -> list[str]:
         """The columns that say how a row was sampled, which must be no inputs."""
-        names = (getattr(each, "name", None) for each in (self.picked, self.weights))
-        return [str(n) for n in names if n in self.features or n in self.table.columns]
+        return [
+            str(cells.name)
+            for cells in (self.picked, self.weights)
+            if cells is not None and (cells.name in self.features or self._has(cells))
+        ]
+
+    def _has(self, cells: pd.Series) -> bool:
+        """A Series that was worked out from a column keeps that column's name."""
+        if cells.name not in self.table.columns:
+            return False
+        return same_cells(cells, columns.column(self.table, cells.name, ""))
 
     @property
     def is_picked(self) -> np.ndarray:

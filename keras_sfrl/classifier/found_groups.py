@@ -11,7 +11,7 @@ from scipy import special
 
 from keras_sfrl._types import Matrix, Tensor
 from keras_sfrl.classifier.balancing import Forecast
-from keras_sfrl.classifier.clustering import Partition, find_groups
+from keras_sfrl.classifier.clustering import Known, Partition, find_groups
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 1000, 20_000, 10_000_000
 _MOST_ROWS_TO_CLUSTER, _MOST_LOGITS = 5000, 50_000
@@ -48,14 +48,20 @@ class FoundGroups(keras.layers.Layer):
 
 
 def learn_groups(
-    vectors: np.ndarray, logits: np.ndarray, is_labeled: np.ndarray, seed: int
+    vectors: np.ndarray,
+    logits: np.ndarray,
+    is_labeled: np.ndarray,
+    labeled: Known,
+    seed: int,
 ) -> tuple[FoundGroups, np.ndarray]:
     """And each example's group. If none are found, all examples are in one.
 
     The forecast has the unlabeled examples first, and forgets any other order.
     """
     some = slice(None, None, -(-len(vectors) // _MOST_ROWS_TO_CLUSTER))
-    partition = find_groups(vectors[some], special.softmax(logits[some], axis=1), seed)
+    partition = find_groups(
+        vectors[some], special.softmax(logits[some], axis=1), labeled, seed
+    )
     partition = partition or Partition(np.zeros((vectors.shape[1], 1)), np.zeros(1))
     order = np.lexsort([logits[:, 0], is_labeled])
     forecast = Forecast.blurred(logits[order], partition.memberships(vectors)[order])

@@ -52,7 +52,9 @@ class Policy:
         return self.evidence.forecast
 
     def trade(self, balance: float) -> Trade:
-        return self._forecast.trade(balance, Rule(self.positive, self._threshold(None)))
+        follow = self._threshold if self.recall else None
+        rule = Rule(self.positive, self._threshold(None), follow)
+        return self._forecast.trade(balance, rule)
 
     @functools.cached_property
     def shifts(self) -> np.ndarray | None:

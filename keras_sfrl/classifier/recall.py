@@ -92,7 +92,11 @@ def score_unseen(
         return margins(by.run(matrix, "logits")[0].astype(float), positive)
 
     own, parts = np.sort(scores(model, sample)), []
-    people, *_, weights = rows.sampling
+    people, weights = rows.sampling.people, rows.sampling.survey_weights
+    # They are saved, and an exact one could be matched to its row.
+    weights = 2 ** (
+        np.round(4 * np.log2(weights, where=weights > 0, out=0.0 * weights)) / 4
+    )
     for fold, tested in folds:
         inputs = Selection(rows.inputs, tested)
         part = {

@@ -1,5 +1,6 @@
 """Each command: it checks its outputs, reads, calls the library, and writes."""
 
+import codecs
 import contextlib
 import importlib
 import itertools
@@ -41,6 +42,9 @@ def train(options: Namespace) -> None:
     given = inputs.read_for_training(options)
     classifier = _new_classifier(given, options)
     examples, label = _examples(classifier, given, options)
+    if options.learning_curve:
+        print("Training 15 models for the learning curve", flush=True)
+        print(sfrl.learning_curve(examples, label, classifier=classifier), end="\n\n")
     classifier.fit(examples, label).save(options.out, overwrite=options.overwrite)
     print(f"Wrote {options.out}")
     if options.explain:
@@ -56,9 +60,6 @@ def train(options: Namespace) -> None:
         )
         write_table(explanation, options.explain, options.overwrite)
         print(f"Wrote {options.explain}")
-    if options.learning_curve:
-        print("Training 15 more models, for the learning curve", flush=True)
-        print(sfrl.learning_curve(examples, label, classifier=classifier))
 
 
 def suggest(options: Namespace) -> None:
@@ -68,6 +69,9 @@ def suggest(options: Namespace) -> None:
     if options.html and given.kind != inputs.PHOTOS:
         raise ValueError(f"--html shows photos, and {given.path} is {given.kind}.")
     classifier = _saved_classifier(given, options)
+    if options.out.exists() and options.out.stat().st_size:
+        earlier = inputs.read_sheet(options.out, options)
+        sheets.require_unfilled(options.out, earlier, classifier.label_)
     examples = classifier.examples(given.for_classifier())
     rows = classifier.suggest(examples, options.label, options.count).row.to_numpy()
     if len(rows) == 0:
@@ -79,9 +83,13 @@ def suggest(options: Namespace) -> None:
     if given.kind == inputs.PHOTOS:
         files = np.array(inputs.names_of_rows(given, options, 0)["file"])[rows]
         cells.insert(0, "file", files)
-    sheet = sheets.sheet_of(classifier, examples, rows, cells)
-    # With the mark by which a spreadsheet knows UTF-8.
-    write_table(sheet, options.out, options.overwrite, "utf-8-sig")
+    sheet = sheets.sheet_of(
+        classifier, examples, rows, cells, given.kind != inputs.PHOTOS
+    )
+    # As the table is, so that one option reads both. A spreadsheet needs UTF-8's mark.
+    is_usual = codecs.lookup(options.encoding).name == "utf-8"
+    encoding = "utf-8-sig" if is_usual else options.encoding
+    write_table(sheet, options.out, options.overwrite, encoding)
     print(f"Wrote {len(sheet):,} examples to {options.out}")
     if options.html:
         page = sheets.page_of(classifier, chosen, sheet.file, options.out.name)
@@ -257,7 +265,7 @@ def _examples(classifier: "Classifier", given: Given, options: Namespace) -> tup
         return examples, options.label
     name = options.label or getattr(classifier, "label_", None)
     labels = classifier.training_labels(examples, name)
-    filled = inputs.read_sheets(options)
+    filled = {path: inputs.read_sheet(path, options) for path in options.picked}
     labels, is_picked = sheets.with_sheets(classifier, examples, labels, filled)
     return examples.given(picked=is_picked), labels
 

@@ -95,13 +95,10 @@ def read_audit_table(given: Given, options: Namespace) -> pd.DataFrame:
     return table if is_table else sfrl.read_images(given.path, table, only_listed=True)
 
 
-def read_sheets(options: Namespace) -> dict[Path, pd.DataFrame]:
-    return {
-        path: sfrl.read_table(
-            path, header=True, encoding=options.encoding, keep_blank_rows=True
-        )
-        for path in options.picked
-    }
+def read_sheet(path: Path, options: Namespace) -> pd.DataFrame:
+    return sfrl.read_table(
+        path, header=True, encoding=options.encoding, keep_blank_rows=True
+    )
 
 
 def settings(given: Given, options: Namespace) -> dict[str, Any]:

@@ -26,15 +26,24 @@ def sheet_of(
     examples: "Examples",
     rows: np.ndarray,
     cells: pd.DataFrame,
+    is_numbered: bool,
 ) -> pd.DataFrame:
     """`cells` are what to show of each of those rows."""
     label = str(classifier.label_ or UNNAMED_LABEL)
     cells = cells.drop(columns=[label, KEY], errors="ignore").reset_index(drop=True)
     prints = classifier.identities(examples.take(rows), list(cells))
-    if ROW not in cells and ROW not in examples.table and "file" not in cells:
+    is_table = examples.inputs is examples.table
+    if ROW not in (examples.table if is_table else cells) and is_numbered:
         cells.insert(0, ROW, rows + 1)
     # The letter keeps a spreadsheet from taking it for a number.
     return cells.assign(**{label: None, KEY: [f"k{each:016x}" for each in prints]})
+
+
+def require_unfilled(path: Path, sheet: pd.DataFrame, label: object) -> None:
+    """Its labels may be the only copy."""
+    name = columns.find(str(label or UNNAMED_LABEL), sheet.columns)
+    if KEY in sheet and name is not None and sheet[name].notna().any():
+        raise ValueError(f"{path} holds labels, so it is kept. Give another --out.")
 
 
 def page_of(
@@ -55,14 +64,21 @@ def with_sheets(
 ) -> tuple[pd.Series, np.ndarray]:
     """The labels with those of the filled sheets, and which rows these reached."""
     settings = "all", classifier.unlabeled
-    has_label = read_classes(labels, "The labels", *settings).codes >= 0
+    levels = read_classes(labels, "The labels", *settings)
+    has_label = levels.codes >= 0
     merged, is_picked = labels.to_numpy(object, copy=True), np.zeros(len(labels), bool)
     known: dict[tuple, np.ndarray] = {}
     for path, sheet in sheets.items():
         name = _label_column(path, sheet, str(labels.name or UNNAMED_LABEL))
-        sheet = sheet[
-            read_classes(sheet[name], f"The labels in {path}", *settings).codes >= 0
-        ]
+        given = read_classes(sheet[name], f"The labels in {path}", *settings)
+        is_new = ~given.keys.isin(levels.keys)
+        if is_new.any() and classifier.classes is None:
+            raise ValueError(
+                f"{path} has the label {given.values[is_new][0]!r}, which is none of "
+                f"{levels.names()[:10]}. Spell it as those are or, if it is a new "
+                "class, give --classes all."
+            )
+        sheet = sheet[given.codes >= 0]
         if sheet.empty:
             raise ValueError(f"{path} has no label yet: fill in its column {name!r}.")
         shown = tuple(_unescaped(n, examples.table.columns) for n in sheet if n != name)

@@ -51,7 +51,7 @@ def compare(
         entity: the name of the column of people's ids, or the ids. Nobody is then both
             trained on and tested.
         picked: as in `fit`. Models train on those rows, and are not tested on them.
-        sample_weight: as in `fit`. Test rows of `table` count by it too.
+        sample_weight: as in `fit`. Test rows count by it too, if their table has it.
         ignore: more columns to withhold.
         audit_table: labeled rows with the `groups` columns, to test on in place of
             rows of `table`.
@@ -71,16 +71,17 @@ def compare(
     checks.one_of("best_peer", best_peer, (None, *names.PEERS))
     classifier = TableClassifier() if classifier is None else clone(classifier)
     classifier.set_params(verbose=verbose)
-    examples, audited = (
-        classifier.examples(table).given(entity, picked, sample_weight),
-        None,
-    )
+    examples = classifier.examples(table).given(entity, picked, sample_weight)
+    audited = None
     if audit_table is not None:
-        if not all(given is None or is_name(given) for given in (label, entity)):
+        named = getattr(label, "name", None) or label, entity
+        if not all(given is None or is_name(given) for given in named):
             raise ValueError(
                 "With `audit_table`, `label` and `entity` must name columns of both."
             )
-        audited = classifier.examples(audit_table).given(entity)
+        audited = classifier.examples(audit_table)
+        weights = audited.find(getattr(examples.weights, "name", None))
+        audited = audited.given(entity, sample_weight=weights)
     # Some test rows always hold a rare category, and every model meets the same ones.
     with (
         warnings.catch_warnings(action="ignore", category=UnknownCellsWarning),

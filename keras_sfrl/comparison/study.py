@@ -76,7 +76,7 @@ class Study:
         self._tested_true, self.shared_rows = levels.codes, 0
         self._tested_people = self._people_of(self._tested)
         if audited is not None:
-            labels = classifier.training_labels(audited, label)
+            labels = classifier.training_labels(audited, getattr(label, "name", label))
             self._tested_true = read_codes(labels, self.classes, classifier.unlabeled)
             self._set_aside(self._shared(audited) | self._of_audited_people(audited))
         if (count := np.sum(self._tested_true >= 0)) < _FEWEST_ROWS_TO_TEST_ON:

@@ -85,7 +85,7 @@ def _odds_gap(comparison: "Comparison") -> str:
     if comparison.runs.useless.xs(names.OURS, level="model").any():
         return "Gaps get no verdict, because a model that tells nobody apart has none."
     if not difference.is_defined:
-        return "Gaps get no verdict, because some group's test rows lack a class."
+        return "Gaps get no verdict: there is one group, or some group lacks a class."
     answer = _by_sign(
         difference,
         "Its odds gap is wider than the matched peer's.",

@@ -115,11 +115,15 @@ class TableClassifier(Classifier):
         return Examples(frame, frame, is_indexed=False)
 
     def identities(self, examples: Examples, shown: Sequence[str]) -> np.ndarray:
-        """Of the cells as categories, so that 1 and 1.0 are alike, in any order."""
+        """Of the cells as categories, so that 1.5 and 1.50 are alike, in any order."""
         prints = np.zeros(len(examples), "uint64")
         for name, cells in columns.select(examples.table, shown, "").items():
             levels = Levels.of(cells)
-            named = np.asarray(name + "=" + levels.keys.astype("str"), object)
+            keys = [
+                key if np.isnan(number) else f"{number:.15g}"
+                for key, number in zip(levels.keys, levels.numbers, strict=True)
+            ]
+            named = np.array([f"{name}={key}" for key in keys], object)
             prints += levels.spread(pd.util.hash_array(named), np.uint64(0))
         return prints
 

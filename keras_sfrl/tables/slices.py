@@ -115,7 +115,7 @@ def _chance(meets: np.ndarray, is_wrong: np.ndarray) -> float:
 
 
 def _adds(meets: np.ndarray, rows: np.ndarray, is_wrong: np.ndarray) -> bool:
-    """Or the rows that are left would yield a slice that is merely ordinary."""
+    """Whether these rows do worse than all do, and not just than those left."""
     return bool(is_wrong[rows[meets]].mean() > is_wrong.mean())
 
 
