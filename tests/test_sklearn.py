@@ -22,10 +22,16 @@ FOR_TABLES = {
         "Each of its columns gives the label away, and so is left out.",
     ),
 }
+FOR_VECTORS = dict.fromkeys(
+    ["check_sample_weights_shape", "check_sample_weights_not_overwritten"],
+    "Its 16 rows are copies of 4, which are too few.",
+)
 
 
 def expected_failures(estimator):
-    return REASONS | (FOR_TABLES if isinstance(estimator, sfrl.TableClassifier) else {})
+    return REASONS | (
+        FOR_TABLES if isinstance(estimator, sfrl.TableClassifier) else FOR_VECTORS
+    )
 
 
 @parametrize_with_checks(
