@@ -151,6 +151,15 @@ def face_blocks(records: pd.DataFrame) -> dict[str, str]:
     }
 
 
+def balance_blocks(records: pd.DataFrame) -> dict[str, str]:
+    def means(c: Comparison, model: str) -> str:
+        metrics = "accuracy", WORST, GAP
+        return " / ".join(f"{100 * c.mean(model, m).value:.1f}" for m in metrics)
+
+    models = [names.MATCHED, names.OURS, names.BALANCED]
+    return {"balance": by_task(comparisons(records), "model", models, means)}
+
+
 def picking_blocks(records: pd.DataFrame) -> dict[str, str]:
     tasks = {name: [name] for name in table_tasks.TASKS}
     tasks |= {
@@ -207,6 +216,7 @@ def write(folder: Path) -> None:
     makers = {
         "faces": face_blocks,
         "picking": picking_blocks,
+        "balance": balance_blocks,
         "tables": table_blocks,
         "images": image_blocks,
         "flipped": lambda rows: {"flipped": against_the_best(comparisons(rows))},

@@ -20,7 +20,7 @@ from keras_sfrl.files import write_text
 from keras_sfrl.tables.schema import UnknownCellsWarning
 from recipes import fashion
 
-PARTS = ("faces", "picking", "tables", "images", "flipped", "labels")
+PARTS = ("faces", "picking", "balance", "tables", "images", "flipped", "labels")
 LABEL_COUNTS = (100, 300, 7815)  # The last is the paper's 16% of Adult.
 CURVES = (names.OURS, names.SIMCLR, names.LABELED_ONLY, names.LOGISTIC, names.BOOSTING)
 
@@ -32,6 +32,7 @@ def runs(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Callable]]:
         for name in filter(sources.get, sources):
             run = functools.partial(table_tasks.run, name, sources[name], seed)
             yield "tables", name, seed, run
+            yield "balance", name, seed, functools.partial(run, [names.LOGISTIC])
             if seed < args.seed + 5:
                 flipped = functools.partial(run, table_tasks.RIVALS, flipped=0.1)
                 yield "flipped", name, seed, flipped
