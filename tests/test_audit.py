@@ -109,6 +109,7 @@ def test_a_rates_interval_is_scipys_exact_one():
     ],
     ids=["ten fair groups", "two small fair groups", "unfair"],
 )
+@pytest.mark.slow
 def test_intervals_cover_the_truth(rows, recalls):
     recalls, rng, trials = np.array(recalls), np.random.default_rng(0), 250
     accuracy, selection = recalls @ [0.7, 0.3], 0.7 + recalls @ [-0.7, 0.3]

@@ -90,6 +90,7 @@ def test_a_new_category_gets_a_prediction_and_is_counted():
     ],
     ids=["booleans", "integers", "four categories"],
 )
+@pytest.mark.slow
 def test_labels_come_back_in_their_own_type_also_from_a_file(labels, tmp_path):
     x, known = TRAIN.drop(columns="repaid"), labels.dropna().tolist()
     model = make_classifier(epochs=0).fit(x, labels.rename("target"))
@@ -103,6 +104,7 @@ def test_labels_come_back_in_their_own_type_also_from_a_file(labels, tmp_path):
 
 
 @any_backend
+@pytest.mark.slow
 def test_it_works_in_a_grid_search_with_missing_labels():
     pipeline = make_pipeline(make_classifier(epochs=0))
     grid = {"tableclassifier__ignore": [["income", "job"], ["sex"]]}

@@ -169,6 +169,7 @@ class KeepsOutput(layers.Layer):
 
 @several
 @pytest.mark.parametrize("place", ["augmenter", "encoder"])
+@pytest.mark.slow
 def test_each_device_draws_anew_for_its_rows(place):
     keeper = []
 
@@ -210,6 +211,7 @@ def test_each_device_encodes_only_its_share_of_the_rows():
 
 
 @several
+@pytest.mark.slow
 def test_a_halted_step_is_undone_on_every_device():
     with on_devices(2):
         model = built(make_model())

@@ -64,6 +64,7 @@ def test_a_model_saved_in_format_1_opens_and_predicts_the_same(kind):
     assert_same([model.predict(recorded["x"], verbose=0)], [recorded[kind]], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_mixed_precision_trains():
     keras.config.set_dtype_policy("mixed_bfloat16")
 
@@ -103,6 +104,7 @@ def test_a_mistaken_value_range_is_an_error(unlabeled, labeled, settings, messag
         image_model(**settings).fit(unlabeled, (labeled, LABELED[1]), **QUICK)
 
 
+@pytest.mark.slow
 def test_so_it_is_after_training(trained):
     scaled, y = TEST[0] / 255, TEST[1]
 
@@ -171,6 +173,7 @@ def test_without_freezing_that_stem_would_have_shown():
 
 
 @any_backend
+@pytest.mark.slow
 def test_an_application_trains_behind_its_preprocessing_and_reloads(tmp_path):
     family, shape = keras.applications.mobilenet, (32, 32, 3)
     network = family.MobileNet(shape, alpha=0.25, include_top=False, weights=None)

@@ -40,6 +40,7 @@ def photos(tmp_path, monkeypatch):
 
 @any_backend
 class TestReading:
+    @pytest.mark.slow
     def test_every_form_of_the_same_images_gets_the_same_answer(self, photos):
         expected, paths = fitted().predict_proba(NEW[:60]), "photos/" + photos
         opaque = np.dstack([NEW[0], np.full(NEW[0].shape[:2], 255, "uint8")])

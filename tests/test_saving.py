@@ -126,6 +126,7 @@ def test_backup_and_restore_resumes_exactly_without_pretraining(run, tmp_path, c
     assert_same(resumed.get_weights(), run[0].get_weights())
 
 
+@pytest.mark.slow
 def test_loaded_weights_bring_their_k_into_compiled_steps(tmp_path):
     source, target = make_model(top_k="auto"), make_model(top_k="auto")
     for model in (source, target):
@@ -268,6 +269,7 @@ def test_a_kept_checkpoint_resumes(tmp_path):
     assert model.fit(UNLABELED, LABELED, verbose=0).epoch == [0]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_outlives_a_crash_while_it_is_replaced(run, tmp_path, capsys):
     def fit(model):
         checkpoint = sfrl.callbacks.Checkpoint(tmp_path / "new" / "run.weights.h5")

@@ -30,6 +30,7 @@ def with_batch_norm():
 
 
 @pytest.mark.parametrize(("rows", "batch_size"), [(33, 32), (10, 32)])
+@pytest.mark.slow
 def test_odd_batches_train_with_finite_logs(rows, batch_size):
     model = built(make_model())
     before = model.encoder.get_weights()
@@ -42,6 +43,7 @@ def test_odd_batches_train_with_finite_logs(rows, batch_size):
 
 
 @pytest.mark.parametrize("weighting", ["alignment", "uniform"])
+@pytest.mark.slow
 def test_one_row_alone_moves_nothing(weighting):
     model = make_model(with_batch_norm(), weighting=weighting)
     model.fit(UNLABELED, LABELED, **QUICK)  # Gives Adam momentum.
@@ -165,6 +167,7 @@ def test_uniform_weights_are_simclr_plus_supervision_and_regularizers_count(shar
     assert_same(encoder.get_weights(), [kernel - 0.1 * gradient], 1e-6)
 
 
+@pytest.mark.slow
 def test_an_activity_regularizer_shrinks_the_representation():
     def size(strength):
         keras.utils.set_random_seed(0)
@@ -245,6 +248,7 @@ class NanGradient(layers.Layer):
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+@pytest.mark.slow
 def test_a_nan_gradient_under_a_finite_loss_is_an_error(policy):
     keras.config.set_dtype_policy(policy)
     model = built(

@@ -147,7 +147,9 @@ def epochs_of(unlabeled, labeled, count=2, **options):
         unlabeled,
         labeled,
         Devices(),
-        **{**defaults, "labeled_batch_size": "auto", "entity": None, **options},
+        entity=None,
+        picked=None,
+        **{**defaults, "labeled_batch_size": "auto", **options},
     )
     for model.progress.epochs in range(1, count + 1):
         steps = map(unpack, data.adapter.get_numpy_iterator())

@@ -215,6 +215,7 @@ class TestTables:
         monkeypatch.setattr(sfrl.TableClassifier, "train", recorded)
         return settings
 
+    @pytest.mark.slow
     def test_the_first_trial_is_the_classifier_as_given(self, trained):
         given = make_classifier(temperature=0.7)
 
