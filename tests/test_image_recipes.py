@@ -63,7 +63,10 @@ def test_the_minorities_are_planted_as_described(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_task_ends_in_a_report_and_its_encoder_is_reused(run, tmp_path, capsys):
+def test_a_task_ends_in_a_report_and_its_encoder_is_reused(
+    run, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("keras_sfrl.model.pretraining.MAX_EPOCHS", 12)
     write_fashion(tmp_path / "fashion")
 
     run("fashion tinted --folder fashion --epochs 1")

@@ -21,6 +21,7 @@ import keras_sfrl as sfrl
 from keras_sfrl import encoders
 from keras_sfrl.augmenters import ImageAugmenter
 
+pytestmark = pytest.mark.xdist_group("images")  # They share trained models.
 X, LABELED, TEST = squares(64, 1)[0], squares(40, 2), squares(50, 3)
 any_backend = pytest.mark.any_backend
 

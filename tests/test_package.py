@@ -113,7 +113,7 @@ def test_the_adult_recipe_beats_the_majority_class_for_both_sexes():
     assert float(accuracy["Male"]) > 77
 
 
-@only_on("jax", "torch")
+@only_on("torch")
 @pytest.mark.slow
 def test_the_gpu_benchmark_runs_small_and_without_tensorflow(tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise ImportError")

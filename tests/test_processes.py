@@ -10,7 +10,7 @@ import pytest
 from helpers import HELD_OUT, ROOT, assert_same, only_on
 from PIL import Image
 
-pytestmark = [only_on("jax"), pytest.mark.slow]
+pytestmark = [only_on("jax"), pytest.mark.slow, pytest.mark.xdist_group("processes")]
 
 
 def free_port():

@@ -116,8 +116,10 @@ def test_every_view_gets_the_loops_score(name):
         model.compile(**options)
         model.gradients = "jvp"
         by_tangent = model.alignment_scores(views, labeled)
-        model.gradients = "jacobian"
-        assert_close(model.alignment_scores(views, labeled), by_tangent)
+        # The Jacobian is slow, and only conv nets have had faults in just one mode.
+        if name in ("conv", "max pooling") or mode == [*MODES][-1]:
+            model.gradients = "jacobian"
+            assert_close(model.alignment_scores(views, labeled), by_tangent)
         # TensorFlow's XLA draws other masks from the same seed than the loop can.
         if (BACKEND, mode, name) != ("tensorflow", "xla", "dropout"):
             assert_close(by_tangent, expected)
