@@ -86,6 +86,9 @@ def time_predict(model_path: Path, rows: int) -> None:
     rate = rows / seconds(lambda: model.predict(as_text))
     one = seconds(lambda: model.predict(as_text.head(1)), 21)
     print(f"TableClassifier.predict: {rate:,.0f} rows/s; one row in {1e3 * one:.0f} ms")
+    labels = as_text.income.where(as_text.index < 1000)
+    took = seconds(lambda: model.suggest(as_text, labels, 500))
+    print(f"TableClassifier.suggest: {took * rate / rows:.1f} times as long as predict")
 
 
 def time_audit(rows: int, bootstraps: int) -> None:

@@ -35,10 +35,13 @@ class Partition(NamedTuple):
     bias: np.ndarray
 
     def memberships(self, vectors: np.ndarray) -> np.ndarray:
-        return special.softmax(vectors @ self.kernel + self.bias, axis=1)
+        return special.softmax(self._scores(vectors), axis=1)
 
     def groups(self, vectors: np.ndarray) -> np.ndarray:
-        return np.argmax(vectors @ self.kernel + self.bias, axis=1)
+        return self._scores(vectors).argmax(axis=1)
+
+    def _scores(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.kernel.astype(vectors.dtype) + self.bias
 
 
 def find_groups(
@@ -49,11 +52,12 @@ def find_groups(
     They and the `labeled` vectors serve only to pass over clusters that are classes.
     """
     is_usual = _is_usual(vectors)
-    vectors, probabilities = vectors[is_usual], probabilities[is_usual]
+    if not is_usual.all():
+        vectors, probabilities = vectors[is_usual], probabilities[is_usual]
     center = vectors.mean(axis=0)
     count = min(_COMPONENTS, *vectors.shape)
     axes = randomized_svd(vectors - center, count, random_state=seed)[2].T.astype(float)
-    points = (vectors - center) @ axes
+    points = ((vectors - center) @ axes.astype(vectors.dtype)).astype(float)
     # Where the classes are what inputs differ in most, groups show within classes.
     within = points - _explained(points, probabilities)
     for clustered in points, within:

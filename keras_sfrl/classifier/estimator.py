@@ -25,7 +25,7 @@ from keras_sfrl.classifier.examiner import Examiner
 from keras_sfrl.classifier.examples import Examples, Reader
 from keras_sfrl.classifier.found_groups import learn_groups, sample_rows
 from keras_sfrl.classifier.model import ClassifierModel, batch_sizes
-from keras_sfrl.classifier.rows import Rows, training_classes
+from keras_sfrl.classifier.rows import Rows, held_share, training_classes
 from keras_sfrl.classifier.sampling import Sampling
 from keras_sfrl.fingerprints import Seen, fingerprints
 from keras_sfrl.frames.cells import DataWarning
@@ -217,8 +217,10 @@ class Classifier(Examiner):
         seed = int(check_random_state(self.random_state).randint(2**30))
         marks = reader.marks(examples.inputs, matrix)
         sampling = self._sampling(examples, marks, classes, names)
-        rows = Rows.split(matrix, classes, self.validation_fraction, seed, sampling)
+        share = held_share(self.validation_fraction, matrix, sampling.drawn(classes))
+        rows = Rows.split(matrix, classes, share, seed, sampling)
         facts: dict[str, Any] = {"label": None, "seen": Seen.of(marks).to_dict()}
+        facts["validation_fraction"] = share
         if len(picked := np.flatnonzero(sampling.is_picked)):
             prints = fingerprints(Selection(marks, picked))
             facts["picked"] = Seen.nothing().plus(prints).to_dict()
@@ -265,7 +267,6 @@ class Classifier(Examiner):
             "classes": to_plain(names),
             "class_type": classes.dtype.str,
             "columns": list(reader.notes),
-            "validation_fraction": float(self.validation_fraction),
             "history": history,
             "release": __version__,
         }
@@ -318,7 +319,7 @@ class Classifier(Examiner):
     ) -> Self:
         """A quiet copy, trained on those rows with those classes."""
         part = training.rows.take(
-            rows, classes, self.validation_fraction, training.seed
+            rows, classes, training.facts["validation_fraction"], training.seed
         )
         return clone(self).set_params(verbose=0).train(training._replace(rows=part))
 

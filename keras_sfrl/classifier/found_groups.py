@@ -13,7 +13,7 @@ from keras_sfrl._types import Matrix, Tensor
 from keras_sfrl.classifier.balancing import Forecast
 from keras_sfrl.classifier.clustering import Known, Partition, find_groups
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 1000, 20_000, 10_000_000
+_FEWEST_ROWS, _MOST_ROWS, _MOST_NUMBERS = 1000, 20_000, 3_000_000
 _MOST_ROWS_TO_CLUSTER, _MOST_LOGITS = 5000, 50_000
 
 

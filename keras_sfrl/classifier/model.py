@@ -19,10 +19,14 @@ from keras_sfrl.model.base import BaseModel
 from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.model.saving import FORMAT_VERSION, require_known_format
 
+_NARROW = 256
+
 
 def batch_sizes(matrix: Matrix) -> tuple[int, ...]:
     """To predict in. They are few, because each is compiled anew."""
-    return (16, 256, 4096) if matrix.ndim == 2 else (4, 32)
+    if matrix.ndim > 2:
+        return 4, 32
+    return (16, 256, 4096) if matrix.shape[1] <= _NARROW else (16, 512)
 
 
 def padded(batch: np.ndarray, rows: int) -> np.ndarray:
@@ -120,7 +124,11 @@ class ClassifierModel(BaseModel):
     def grouped_by(self, batch: np.ndarray) -> np.ndarray:
         """The vectors that the found groups read."""
         if self.has_encoding:
-            return ops.convert_to_numpy(self.encoding(batch))
+            size = batch_sizes(batch)[-1]
+            parts = np.split(batch, range(size, len(batch), size))
+            return np.concatenate(
+                [ops.convert_to_numpy(self.encoding(p)) for p in parts]
+            )
         return self.run(batch, "features")[0]
 
     def logits_and_vectors(self, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

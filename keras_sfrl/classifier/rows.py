@@ -1,6 +1,7 @@
 """The part that each row plays in training."""
 
 import difflib
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from keras_sfrl.streams.sources import Selection
 
 FEWEST_LABELED_ROWS = 10
 _SMALLEST_SHARE = 0.02
+_ENOUGH_TO_HOLD, _MOST_NUMBERS_TO_HOLD = 5000, 4_000_000
 
 
 def training_classes(labels: pd.Series, classes: Classes, unlabeled: Any) -> Levels:
@@ -68,6 +70,12 @@ def _question_rare_labels(levels: Levels) -> None:
 def _is_nearly(key: str, other: str) -> bool:
     is_shuffled = sorted(key) == sorted(other)
     return is_shuffled or difflib.SequenceMatcher(None, key, other).ratio() >= 0.8
+
+
+def held_share(share: float, inputs: Matrix, classes: np.ndarray) -> float:
+    """`share`, or less of very many wide rows, since held ones stay in memory."""
+    most = max(_ENOUGH_TO_HOLD, _MOST_NUMBERS_TO_HOLD // math.prod(inputs.shape[1:]))
+    return float(min(share, most / max(1, int(np.sum(classes >= 0)))))
 
 
 class Rows(NamedTuple):
