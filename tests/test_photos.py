@@ -347,3 +347,12 @@ def test_a_folder_of_weights_is_a_backbone_with_its_own_scaling(tmp_path):
 def test_options_that_do_not_fit_photos_are_refused(photos, options, message, capsys):
     assert main(f"train photos --out m.keras {options}".split()) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.any_backend
+def test_the_column_of_files_may_be_in_another_case(tmp_path):
+    save(np.zeros((4, 4), "uint8"), tmp_path / "a.png")
+
+    listing = sfrl.read_images(tmp_path, pd.DataFrame({"File": ["a.png"], "y": [1]}))
+
+    assert listing.drop(columns="file").to_dict() == {"y": {"a.png": 1}}

@@ -49,7 +49,10 @@ def read_images(
     names = pd.Index(names_in(folder := Path(folder)), object)
     known = pd.DataFrame(index=names)
     if table is not None:
-        known = _by_file(table, folder, names, file)
+        is_path = isinstance(table, str | os.PathLike)
+        given = columns.as_frame(read_table(table) if is_path else table)
+        file = columns.find(file, given.columns) or file
+        known = _by_file(given, folder, names, file)
         known = known.dropna(subset=file) if only_listed else known
         known = known.drop(columns=[file, FILE], errors="ignore")
     known.insert(
@@ -122,12 +125,11 @@ def _class_folders(
     return tops
 
 
-def _by_file(table: Any, folder: Path, names: pd.Index, file: str) -> pd.DataFrame:
+def _by_file(
+    table: pd.DataFrame, folder: Path, names: pd.Index, file: str
+) -> pd.DataFrame:
     """The table, with a row for each of `names`."""
-    if isinstance(table, str | os.PathLike):
-        table = read_table(table)
-    known = columns.as_frame(table)
-    known = known.dropna(how="all")
+    known = table.dropna(how="all")
     cells = columns.column(known, file, "to take file names from")
     if (is_blank := cells.isna()).any():
         raise ValueError(f"The table's row {is_blank.idxmax()!r} names no file.")
