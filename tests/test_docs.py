@@ -72,7 +72,8 @@ def commands(page):
 
 
 def write_users_files(folder, page):
-    people = loans(300).rename(columns={"repaid": "outcome"})
+    labeled = 150 if page == "labeling" else None
+    people = loans(300, labeled=labeled).rename(columns={"repaid": "outcome"})
     people = people.assign(sex=["f", "m"] * 150, race=["a", "b", "c"] * 100)
     for name in "people", "new", "known":
         people.to_csv(folder / f"{name}.csv", index=False)

@@ -80,7 +80,7 @@ def test_pretraining_holds_out_whole_people(monkeypatch):
 
     assert [len(side) for side in sides] == [48, 12]
     assert not {*sides[0]} & {*sides[1]}
-    with pytest.raises(ValueError, match="an id for each row"):
+    with pytest.raises(ValueError, match="a value for each row"):
         make_model().fit(UNLABELED, (x, y), entity=people[:9])
 
 

@@ -245,6 +245,7 @@ class TestTables:
 
         others, _ = [], fitted()
         monkeypatch.setattr(sfrl.TableClassifier, "train", train)
+        monkeypatch.setattr(sfrl.TableClassifier, "complete", lambda self, _: self)
         tuned = sfrl.tuning.tune(
             TRAIN, "repaid", classifier=make_classifier(), trials=2
         )
