@@ -22,7 +22,7 @@ from keras_sfrl.auditing.result import Audit
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 T_SHIRT, PULLOVER, DRESS, COAT = 0, 2, 3, 4
 TASKS, WEIGHTINGS = ("tinted", "turned"), ("alignment", "uniform")
-LABELED, EPOCHS, STEPS = 1000, 15, 100
+LABELED, EPOCHS, STEPS, BATCH_SIZE = 1000, 15, 100, 64
 
 
 class Images(NamedTuple):
@@ -85,11 +85,16 @@ def load_task(task: str, seed: int, folder: Path | None) -> tuple[Images, Images
 
 def make_augmenter() -> keras.Layer:
     """It neither recolors nor turns: to undo what was planted is to know the group."""
-    return sfrl.augmenters.ImageAugmenter(crop_area=(0.25, 1), jitter=0, gray=0, blur=0)
+    return sfrl.augmenters.ImageAugmenter(crop_area=(0.7, 1), jitter=0, gray=0, blur=0)
 
 
 def train(
-    images: Images, seed: int, epochs: int, verbose: int = 0, **settings: Any
+    images: Images,
+    seed: int,
+    epochs: int,
+    verbose: int = 0,
+    labeled: int = LABELED,
+    **settings: Any,
 ) -> sfrl.FairContrastiveModel:
     model = sfrl.FairContrastiveModel(
         sfrl.encoders.conv_net(seed=seed),
@@ -100,9 +105,9 @@ def train(
     )
     model.compile()
     model.fit(
-        images.x[LABELED:],
-        labeled=(images.x[:LABELED], images.y[:LABELED]),
-        batch_size=64,
+        images.x[labeled:],
+        labeled=(images.x[:labeled], images.y[:labeled]),
+        batch_size=BATCH_SIZE,
         epochs=epochs,
         steps_per_epoch=STEPS,
         verbose=verbose,

@@ -63,6 +63,19 @@ def test_crops_are_bilinear_and_have_the_areas_and_aspects_asked_for():
     assert views[:, 0, 0, :2].std(axis=0).min() > 1
 
 
+def test_gentle_views_keep_most_of_the_image_its_colors_and_its_sides():
+    places = np.indices((12, 20)).astype("float32")
+    images = np.stack([np.stack([*places, 0 * places[0] + 77], axis=-1)] * 300)
+
+    views = ops.convert_to_numpy(ImageAugmenter(seed=0, blur=1).gently(images))
+
+    tall = views[:, 6, 0, 0] - views[:, 5, 0, 0]
+    wide = views[:, 0, 10, 1] - views[:, 0, 9, 1]
+    areas = np.quantile(tall * wide, [0, 1])
+    np.testing.assert_allclose(areas, [0.7, 1], atol=0.01)
+    np.testing.assert_allclose(views[..., 2], 77, atol=0.01)
+
+
 def test_blur_equals_scipys():
     image = np.random.default_rng(0).random((60, 40, 1), "float32")
 

@@ -239,7 +239,13 @@ def test_each_format_opens_whole(version, supervision):
 
 @pytest.mark.parametrize(
     "kind",
-    ["vector_format_2", "backbone_format_2", "backbone_format_3", "head_format_3"],
+    [
+        "vector_format_2",
+        "backbone_format_2",
+        "backbone_format_3",
+        "head_format_3",
+        "image_format_5",
+    ],
 )
 @pytest.mark.core
 def test_each_other_kind_of_model_opens_and_predicts_the_same(kind):
@@ -248,6 +254,10 @@ def test_each_other_kind_of_model_opens_and_predicts_the_same(kind):
     model = keras.saving.load_model(TESTS / "saved" / f"{kind}.keras")
 
     assert_same([model.predict(recorded["x"], verbose=0)], [recorded["y"]], 1e-5)
+    if isinstance(model, sfrl.FairContrastiveModel):  # It trains on as it was trained.
+        settings = model.augment_labeled, model.repeat_unusual, model.average_weights
+        assert {*settings} == {kind.endswith("5")}
+        assert model.progress.averaged_at == 300 * kind.endswith("5")
     if kind.endswith("3"):
         assert model.classes == ["cat", "dog"]
         assert model.origin.seen.bits.any()
@@ -257,7 +267,7 @@ def test_each_other_kind_of_model_opens_and_predicts_the_same(kind):
 def test_a_kept_checkpoint_resumes(tmp_path):
     recorded = np.load(TESTS / "saved" / "vector_format_2.npz")
     path = shutil.copy(TESTS / "saved" / "vector_format_2.weights.h5", tmp_path)
-    model = make_model(augmenter=sfrl.augmenters.VectorAugmenter())
+    model = make_model(None, sfrl.augmenters.VectorAugmenter(), average_weights=False)
     options = {"callbacks": [sfrl.callbacks.Checkpoint(path)], "verbose": 0}
 
     assert model.fit(UNLABELED, LABELED, epochs=2, **options).epoch == []

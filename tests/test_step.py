@@ -160,7 +160,7 @@ def test_uniform_weights_are_simclr_plus_supervision_and_regularizers_count(shar
 
     (labeled,) = reference.top_k_gradient(model, *LABELED, 20)
 
-    history = model.fit(UNLABELED[:8], LABELED, **QUICK).history
+    history = model.fit(UNLABELED[:8], LABELED, labeled_batch_size=40, **QUICK).history
 
     assert history["kept_views"] == [1]
     gradient = (1 - share) * per_view.mean(0) + share * labeled + 0.5 * kernel

@@ -186,9 +186,9 @@ def test_short_epochs_go_on_through_the_rows():
 @pytest.mark.parametrize(
     ("settings", "batch_size", "expected"),
     [
-        ({}, 100, 200),
-        ({}, 8, 128),
-        ({}, 400, 500),
+        ({}, 100, 100),
+        ({}, 8, 32),
+        ({}, 600, 500),
         ({"top_k": 7}, 8, 500),
         ({"whole_labeled_set": True}, 8, 500),
     ],

@@ -42,6 +42,7 @@ _SHARES = (
     "gray",
     "blur",
 )
+_GENTLEST_CROP = 0.7
 _SPANS = ("crop_area", "crop_aspect", "blur_sigma")
 
 
@@ -123,33 +124,53 @@ class ImageAugmenter(ReadsPixels):
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         if not training:
             return images
-        shape = ops.shape(images)[0], len(_DRAWS)
-        uniform = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
-        draws = {name: uniform[:, i, None, None] for i, name in enumerate(_DRAWS)}
-        views = self._resample(ops.cast(images, "float32"), draws)
+        draws = self._draws(images)
+        areas = self.crop_area or (1.0, 1.0)
+        views = self._resample(images, draws, areas, self.flip, self.blur)
         if self._recolors:
             views = self._recolor(views, draws, *self._black_and_white(images))
         return views
 
-    def _resample(self, images: Tensor, draws: dict[str, Tensor]) -> Tensor:
+    def gently(self, images: Tensor) -> Tensor:
+        """Mild crops, for labeled images. A flip or a color could change a label."""
+        least, most = (max(a, _GENTLEST_CROP) for a in self.crop_area or (1.0, 1.0))
+        return self._resample(
+            images, self._draws(images), (least, most), flip=0, blur=0
+        )
+
+    def _draws(self, images: Tensor) -> dict[str, Tensor]:
+        shape = ops.shape(images)[0], len(_DRAWS)
+        uniform = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
+        return {name: uniform[:, i, None, None] for i, name in enumerate(_DRAWS)}
+
+    def _resample(
+        self,
+        images: Tensor,
+        draws: dict[str, Tensor],
+        areas: tuple[float, float],
+        flip: float,
+        blur: float,
+    ) -> Tensor:
         _, height, width, _ = images.shape
-        tall, wide = self._crop_sides(draws)
+        tall, wide = self._crop_sides(draws, areas)
         rows = _interpolation(height, draws["top"] * (1 - tall), tall)
-        left, flips = draws["left"] * (1 - wide), draws["flip"] < self.flip
+        left, flips = draws["left"] * (1 - wide), draws["flip"] < flip
         columns = _interpolation(
             width, ops.where(flips, left + wide, left), ops.where(flips, -wide, wide)
         )
-        if self.blur:
+        if blur:
             sigma = _between(*self.blur_sigma, draws["sigma"])
-            sigma = ops.where(draws["blur"] < self.blur, sigma, 1e-3)
+            sigma = ops.where(draws["blur"] < blur, sigma, 1e-3)
             rows = ops.matmul(_blurring(height, sigma), rows)
             columns = ops.matmul(_blurring(width, sigma), columns)
-        images = ops.einsum("bih,bhwc->biwc", rows, images)
+        images = ops.einsum("bih,bhwc->biwc", rows, ops.cast(images, "float32"))
         return ops.einsum("bjw,biwc->bijc", columns, images)
 
-    def _crop_sides(self, draws: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _crop_sides(
+        self, draws: dict[str, Tensor], areas: tuple[float, float]
+    ) -> tuple[Tensor, Tensor]:
         """As shares of the image's. The aspect is drawn from those that fit."""
-        area = _between(*(self.crop_area or (1.0, 1.0)), draws["area"])
+        area = _between(*areas, draws["area"])
         narrowest, widest = (
             ops.log(ops.minimum(ops.maximum(area, aspect), 1 / area))
             for aspect in self.crop_aspect

@@ -388,6 +388,8 @@ class Classifier(Examiner):
             "batch_size": self.batch_size,
             "steps_per_epoch": self.steps_per_epoch,
         }
+        if rows.inputs.ndim == 2:  # They cost little, and steady the top k.
+            options["labeled_batch_size"] = max(2 * self.batch_size, 128)
         return network.fit(rows.unlabeled(self.batch_size), rows.labeled, **options)
 
     # Where the method looked
@@ -418,12 +420,13 @@ class Classifier(Examiner):
         return pd.DataFrame(table, index[places])
 
     def unlabeled_weights(
-        self, X: Any, y: Any = None, draws: int = 4, **given: Any
+        self, X: Any, y: Any = None, draws: int | None = None, **given: Any
     ) -> pd.Series:
         """The weight that the next step would give each unlabeled row.
 
-        Give what `fit` got. Weights average 1, and each is the
-        mean over `draws` random batches, so sums over many rows are the steadiest.
+        Give what `fit` got. Weights average 1. Each is the mean over `draws` random
+        batches, as in `FairContrastiveModel.example_weights`, so sums over many rows
+        are the steadiest.
         """
         index, rows = self._training_rows(X, y, **given)
         weights = self.model_.network.example_weights(

@@ -11,7 +11,7 @@ from keras import ops, tree
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
-from keras_sfrl.method.losses import ContrastiveLoss
+from keras_sfrl.method.losses import ContrastiveLoss, top_k_by_logit
 from keras_sfrl.method.networks import Labeled, Networks
 
 _CHUNK_ROWS = 16
@@ -30,6 +30,36 @@ def top_k_gradient(
 
     weights = networks.encoder.trainable_weights
     return backend.Derivatives(loss, weights).pull_back(scale)
+
+
+class LabeledPass:
+    """The labeled rows' features, and later ∇θ L under whatever the head then is.
+
+    Only the k hardest rows need a backward pass. Where those are most of the rows, it
+    is cheaper to keep the forward pass for all than to run theirs again.
+    """
+
+    def __init__(self, networks: Networks, labeled: Labeled, k: int) -> None:
+        def features() -> tuple[Tensor]:
+            return (backend.spread(networks.features, labeled.x),)
+
+        self._networks, self._labeled, self._k = networks, labeled, k
+        self._kept = None
+        if 3 * k > 2 * labeled.y.shape[0]:
+            weights = networks.encoder.trainable_weights
+            self._kept = backend.Derivatives(features, weights)
+        (self.features,) = self._kept.outputs if self._kept else features()
+
+    def gradient(
+        self, logits: Tensor, row_losses: Tensor, scale: Tensor
+    ) -> list[Tensor]:
+        networks, labeled, k = self._networks, self._labeled, self._k
+        if self._kept is None:
+            return top_k_gradient(networks, labeled, row_losses, k, scale)
+        by_logit = top_k_by_logit(logits, labeled.y, row_losses, k)
+        by_logit *= scale * ops.cast(labeled.weights, logits.dtype)[:, None]
+        kernel = ops.transpose(networks.head.kernel)
+        return self._kept.pull_back(ops.matmul(by_logit, kernel))
 
 
 def unit_direction(direction: list[Tensor]) -> list[Tensor]:

@@ -85,6 +85,14 @@ def top_k_loss(losses: Tensor, k: int) -> Tensor:
     return ops.mean(ops.top_k(losses, k)[0])
 
 
+def top_k_by_logit(logits: Tensor, labels: Tensor, losses: Tensor, k: int) -> Tensor:
+    """The gradient of the mean cross-entropy of the k rows of the largest `losses`."""
+    rows = ops.top_k(losses, k)[1]
+    shares = ops.segment_sum(ops.ones((k,), logits.dtype) / k, rows, logits.shape[0])
+    is_label = class_indices(labels)[:, None] == ops.arange(logits.shape[1])
+    return shares[:, None] * (ops.softmax(logits) - ops.cast(is_label, logits.dtype))
+
+
 def view_weights(scores: Tensor) -> Tensor:
     """The positive parts of the scores, scaled to average 1; all 0 if there are none.
 

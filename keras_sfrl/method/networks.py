@@ -60,6 +60,11 @@ class Networks:
         second = self.augmenter(examples, training=True)
         return tree.map_structure(lambda *pair: ops.concatenate(pair), first, second)
 
+    def gentle_views(self, labeled: Labeled) -> Labeled:
+        """If the augmenter has views that are mild enough to keep their labels."""
+        gently = getattr(self.augmenter, "gently", None)
+        return labeled if gently is None else labeled._replace(x=gently(labeled.x))
+
     def features(self, x: Nested, training: bool = False) -> Tensor:
         """The encoder's output, in the head's full precision."""
         with faithful_kernels():

@@ -21,12 +21,14 @@ class Progress:
         pretrained: whether pre-training is over.
         epochs: the epochs begun, over all calls of `fit`. It picks the rows' order.
         share: k as a share of the labeled batch; 0 until that is known.
+        averaged_at: the encoder's updates when the weights last became their average.
     """
 
     seed: int
     pretrained: bool = False
     epochs: int = 0
     share: float = 0.0
+    averaged_at: int = 0
 
     def rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose])
@@ -45,7 +47,9 @@ class Progress:
 
     def load(self, model: keras.Model, store: Any) -> None:
         for field in dataclasses.fields(self):
-            setattr(self, field.name, np.array(store[field.name]).item())
+            is_saved = field.name in store.keys()  # noqa: SIM118
+            saved = store[field.name] if is_saved else field.default  # Before format 5.
+            setattr(self, field.name, np.array(saved).item())
         # Weights may come from a model with other random layers, as Keras allows.
         saved = np.array(store["random_states"])
         for state, value in zip(random_states(model), saved, strict=False):

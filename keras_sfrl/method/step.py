@@ -12,7 +12,7 @@ from keras import ops
 
 from keras_sfrl._types import Nested, Tensor
 from keras_sfrl.backends import backend
-from keras_sfrl.method.alignment import PASSES, top_k_gradient, unit_direction
+from keras_sfrl.method.alignment import PASSES, LabeledPass, unit_direction
 from keras_sfrl.method.learner import Learner
 from keras_sfrl.method.losses import top_k_loss, view_weights
 from keras_sfrl.method.networks import Labeled, Networks
@@ -47,6 +47,7 @@ class Algorithm:
     weighting: str
     gradients: str
     supervision: float
+    augment_labeled: bool
 
     def step(self, unlabeled: Nested, labeled: Labeled, k: int) -> StepReport:
         networks, aligned = self.networks, self.weighting == "alignment"
@@ -54,19 +55,20 @@ class Algorithm:
 
         # 1. Augment each unlabeled example twice.
         views = networks.two_views(unlabeled)
+        labeled = networks.gentle_views(labeled) if self.augment_labeled else labeled
 
         # 3. Fine-tune the head on the frozen encoder. (Step 2 waits, because it moves
         # the batch statistics, and steps 3 and 4 must see one and the same encoder.)
-        features = backend.spread(networks.features, labeled.x)
+        supervised = LabeledPass(networks, labeled, k)
         for _ in range(self.head_steps):
-            self._update_head(features, labeled, k)
+            self._update_head(supervised.features, labeled, k)
 
         # 4. The top-k loss under the updated head, and its gradient.
-        logits = networks.head(features)
+        logits = networks.head(supervised.features)
         row_losses = labeled.losses(logits)
         scale, labeled_gradient = self.encoder.loss_scale, []
         if aligned or self.supervision:
-            labeled_gradient = top_k_gradient(networks, labeled, row_losses, k, scale)
+            labeled_gradient = supervised.gradient(logits, row_losses, scale)
         direction = self._direction(labeled_gradient) if aligned else []
 
         # 2. The contrastive loss of each view.

@@ -52,7 +52,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         projector: a layer that follows the encoder in the contrastive loss alone.
             "auto" is a small MLP, and None leaves it out.
         top_k: k, as an int (rows of each labeled batch) or a float (their share).
-            "auto" fixes it once, after pre-training, from the error on held-out rows.
+            "auto" fixes it once, after pre-training, from the error on held-back rows.
         temperature: divides the cosine similarities in the contrastive loss.
         head_steps: updates of the head in each step.
         weighting: "alignment", or "uniform" for SimCLR's equal weights.
@@ -64,6 +64,12 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         supervision: the share of the encoder's update that is the top-k loss's own
             gradient. The rest is the weighted contrastive loss's.
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
+        augment_labeled: passes labeled rows through the augmenter's `gently`, if it has
+            one, as `ImageAugmenter` does.
+        repeat_unusual: draws labeled images that are unlike their class up to 20 times
+            as often. Switch it off if many labels are wrong.
+        average_weights: ends a `fit` of 300 steps or more on a moving average of the
+            weights, if the optimizers are given by name.
     """
 
     train_function: Callable | None
@@ -85,6 +91,9 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         *,
         supervision: float = 0.9,
         whole_labeled_set: bool = False,
+        augment_labeled: bool = True,
+        repeat_unusual: bool = True,
+        average_weights: bool = True,
         **kwargs: Any,
     ) -> None:
         kwargs["autocast"] = False  # The encoder gets its inputs as in training.
@@ -98,6 +107,8 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         self.seed = checks.whole_number("seed", seed, least=0, or_else=[None])
         self.supervision = checks.share("supervision", supervision)
         self.whole_labeled_set = whole_labeled_set
+        self.augment_labeled, self.repeat_unusual = augment_labeled, repeat_unusual
+        self.average_weights = average_weights
 
         # Python's generator is the one that `keras.utils.set_random_seed` seeds.
         self.progress = Progress(random.getrandbits(31) if seed is None else self.seed)
@@ -158,6 +169,9 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
             seed=seed,
             supervision=0.0,
             whole_labeled_set=True,
+            augment_labeled=False,
+            repeat_unusual=False,
+            average_weights=False,
         )
 
     # Prediction
@@ -238,12 +252,18 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         return self._inspector.alignment_scores(views, labeled)
 
     def example_weights(
-        self, x: Nested, labeled: Any, *, batch_size: int = 256, draws: int = 4
+        self,
+        x: Nested,
+        labeled: Any,
+        *,
+        batch_size: int = 256,
+        draws: int | None = None,
     ) -> np.ndarray:
         """The weight that the next step would give each unlabeled example in `x`.
 
         Weights average 1. They depend on the views and on the rest of the batch, so
-        each is a mean over `draws` random batches. Changes nothing.
+        each is a mean over `draws` random batches: by default four, falling to one
+        past 10,000 examples. Changes nothing.
         """
         pixels.require_expected_images(self.encoder, x, "x")
         return self._inspector.example_weights(x, labeled, batch_size, draws)
@@ -288,10 +308,12 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         policies = (self.dtype_policy.name, self.encoder.dtype_policy.name)
         scale_loss = auto_scale_loss and "mixed_float16" in policies
         pair = OptimizerPair(
-            resolve_optimizer(optimizer, "encoder", scale_loss),
-            resolve_optimizer(head_optimizer, "head", scale_loss=False),
+            resolve_optimizer(optimizer, "encoder", scale_loss, self.average_weights),
+            resolve_optimizer(head_optimizer, "head", False, self.average_weights),
             lambda: (self.networks.contrastive_weights, self.head.trainable_weights),
+            self.progress,
         )
+        self.progress.averaged_at = 0
         super().compile(
             optimizer=pair,
             metrics=metrics,
@@ -338,16 +360,16 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
                 batches. It is read into memory, then repeated and reshuffled. A random
                 stream is read again for each pass.
             pretrain_epochs: passes over the labeled rows before the method starts.
-                "auto" stops once the loss on held-out labeled rows stops falling.
+                "auto" stops once the loss on held-back labeled rows stops falling.
             labeled_batch_size: labeled rows in each step. "auto" is a stream's own
-                batch size; all rows, if `top_k` is an int; otherwise twice the
-                unlabeled batch, and at least 128.
+                batch size; all rows, if `top_k` is an int; otherwise the
+                unlabeled batch's size, and at least 32.
             classes: their names, by index, for audits and exports. The pipelines of
                 `datasets` bring their own.
             entity: for arrays, the id of each labeled row's person. Pre-training then
-                holds out whole people.
+                holds back whole people.
             picked: for arrays, whether each labeled row was chosen for being hard, and
-                not at random. Those are trained on, and never held out.
+                not at random. Those are trained on, and never held back.
             batch_size: unlabeled rows in each step, for arrays. 256 by default.
             validation_split: the share of the labeled rows, from their end, to
                 validate on.
@@ -493,6 +515,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
             weighting=self.weighting,
             gradients=self.gradients,
             supervision=self.supervision,
+            augment_labeled=self.augment_labeled,
         )
 
     def retrace_if_changed(self, labeled_rows: int | None = None) -> None:

@@ -18,7 +18,8 @@ from keras_sfrl.method.networks import Labeled
 from keras_sfrl.model.base import BaseModel
 from keras_sfrl.streams import pixels, sources
 from keras_sfrl.streams.labeled import read_labeled
-from keras_sfrl.streams.pairing import auto_labeled_rows
+
+_MOST_DRAWS, _ROWS_TO_DRAW = 4, 20_000
 
 
 class Embedder(BaseModel):
@@ -63,17 +64,18 @@ class Inspector:
             return ops.convert_to_numpy(scores)
 
     def example_weights(
-        self, x: Nested, labeled: Any, batch_size: int, draws: int
+        self, x: Nested, labeled: Any, batch_size: int, draws: int | None
     ) -> np.ndarray:
         checks.whole_number("batch_size", batch_size, least=2)
-        checks.whole_number("draws", draws, least=1)
+        checks.whole_number("draws", draws, least=1, or_else=[None])
         model, x = self._model, self._read(x, "x")
         rows, rng = sources.row_count(x), np.random.default_rng(model.progress.seed)
         if rows < 2 or model.weighting == "uniform":
             return np.ones(rows)
+        draws = draws or min(_MOST_DRAWS, max(1, _ROWS_TO_DRAW // rows))
         labeled, _ = read_labeled(labeled, model.num_classes)
         if not isinstance(model.top_k, int):  # More than a step takes, to be steadier.
-            most = 4 * auto_labeled_rows(batch_size)
+            most = max(8 * batch_size, 512)
             labeled = sources.take_rows(labeled, rng.permutation(len(labeled.y))[:most])
         direction, size = self._direction(labeled), min(batch_size, rows)
 

@@ -6,8 +6,12 @@ from typing import Any
 import keras
 
 from keras_sfrl.method.learner import Learner
+from keras_sfrl.method.progress import Progress
 
 Variables = list[keras.Variable]
+_AVERAGING = 0.99
+# Until then the average lags, and many short calls of `fit` would hardly get anywhere.
+_STEPS_TO_AVERAGE = 300
 
 
 class OptimizerPair(keras.optimizers.Optimizer):
@@ -20,6 +24,7 @@ class OptimizerPair(keras.optimizers.Optimizer):
         encoder: the optimizer of the encoder and the projector.
         head: the optimizer of the head.
         weights: returns the weights of each, once the model is built.
+        progress: the model's, which knows when its weights were last averaged.
     """
 
     built: bool
@@ -29,11 +34,12 @@ class OptimizerPair(keras.optimizers.Optimizer):
         encoder: keras.Optimizer,
         head: keras.Optimizer,
         weights: Callable[[], tuple[Variables, Variables]],
+        progress: Progress,
     ) -> None:
         super().__init__(learning_rate=0.0, name="optimizer_pair")
         self.encoder = encoder
         self.head = head
-        self._current_weights = weights
+        self._current_weights, self._progress = weights, progress
 
     @property
     def optimizers(self) -> tuple[keras.Optimizer, keras.Optimizer]:
@@ -75,10 +81,17 @@ class OptimizerPair(keras.optimizers.Optimizer):
         return Learner(self.encoder, encoder_weights), Learner(self.head, head_weights)
 
     def finalize_variable_values(self, variables: Variables) -> None:
-        for learner in self.learners():
+        steps = int(keras.ops.convert_to_numpy(self.encoder.iterations))
+        is_due = steps - self._progress.averaged_at >= _STEPS_TO_AVERAGE
+        for learner, own_name in zip(self.learners(), ("encoder", "head"), strict=True):
+            optimizer = learner.optimizer
             # Until its first step, an optimizer's moving average is all zeros.
-            if keras.ops.convert_to_numpy(learner.optimizer.iterations) > 0:
-                learner.optimizer.finalize_variable_values(learner.weights)
+            has_begun = keras.ops.convert_to_numpy(optimizer.iterations) > 0
+            is_the_users = optimizer.name != own_name
+            if has_begun and (is_due or is_the_users):
+                optimizer.finalize_variable_values(learner.weights)
+        if is_due:
+            self._progress.averaged_at = steps
 
     def save_own_variables(self, store: Any) -> None:
         """Nothing: each of the two optimizers saves its own."""
@@ -100,7 +113,7 @@ def _serialize(optimizer: keras.Optimizer) -> dict[str, Any]:
 
 
 def resolve_optimizer(
-    identifier: str | keras.Optimizer, name: str, scale_loss: bool
+    identifier: str | keras.Optimizer, name: str, scale_loss: bool, average: bool
 ) -> keras.Optimizer:
     optimizer = keras.optimizers.get(identifier)
     if optimizer is None:
@@ -110,7 +123,8 @@ def resolve_optimizer(
             "A model's `optimizer` is a pair: pass its `.encoder` and its `.head`."
         )
     if isinstance(identifier, str):
-        optimizer.name = name  # Callbacks log `learning_rate_<name>`.
+        # Callbacks log `learning_rate_<name>`.
+        optimizer = type(optimizer)(name=name, use_ema=average, ema_momentum=_AVERAGING)
     if scale_loss and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         return keras.optimizers.LossScaleOptimizer(optimizer, name=optimizer.name)
     return optimizer

@@ -46,7 +46,7 @@ def pretrain(
     redraw = streams.redraw
     if stops_early or chooses_k:
         trained, unseen = hold_out(trained, rng, streams.people, streams.is_picked)
-        # In a new order, the held-out rows could not be kept apart.
+        # In a new order, the held-back rows could not be kept apart.
         redraw = redraw if streams.keeps_order else None
         redraw = redraw and functools.partial(_trained_part, redraw, model.progress)
 

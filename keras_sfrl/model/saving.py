@@ -6,8 +6,9 @@ import keras
 
 from keras_sfrl.encoders import freezing
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _LAYERS = ("encoder", "augmenter", "projector")
+_SINCE_FORMAT_5 = ("augment_labeled", "repeat_unusual", "average_weights")
 _SETTINGS = (
     "num_classes",
     "top_k",
@@ -18,6 +19,7 @@ _SETTINGS = (
     "seed",
     "supervision",
     "whole_labeled_set",
+    *_SINCE_FORMAT_5,
 )
 
 
@@ -54,6 +56,8 @@ class Saves(keras.Model):
         require_known_format(version := config.pop("format_version"))
         if version == 1:  # It goes on training as it was trained.
             config["supervision"] = 0.0
+        if version < 5:
+            config |= dict.fromkeys(_SINCE_FORMAT_5, False)
         for name in _LAYERS:
             config[name] = keras.saving.deserialize_keras_object(
                 config[name], custom_objects

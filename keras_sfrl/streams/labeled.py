@@ -163,10 +163,12 @@ def endless_batches(
     size: int,
     rng: np.random.Generator | None,
     redraw: Redraw | None = None,
+    copies: np.ndarray | None = None,
 ) -> Iterator[Labeled]:
     """Passes over the rows, reshuffled by `rng`, in batches of exactly `size`.
 
     A pass's last batch is filled from its first, so that k is always the same share.
+    A shuffled pass has `copies` of each row, unless one batch holds them all.
     """
     while True:
         labeled = redraw() if redraw else labeled
@@ -175,6 +177,8 @@ def endless_batches(
             labeled = sources.take_rows(labeled, slice(None))  # Were it a `Selection`.
             yield labeled
             continue
-        order = rng.permutation(rows) if rng else np.arange(rows)
-        for batch in np.resize(order, (-(-rows // size), size)):
+        order = np.arange(rows)
+        if rng:
+            order = rng.permutation(order if copies is None else order.repeat(copies))
+        for batch in np.resize(order, (-(-len(order) // size), size)):
             yield sources.take_rows(labeled, batch)

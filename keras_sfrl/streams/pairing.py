@@ -20,6 +20,7 @@ from keras_sfrl.streams import pixels, shards, sources
 from keras_sfrl.streams.identity import DataIdentity
 from keras_sfrl.streams.labeled import (
     Redraw,
+    classes_of,
     endless_batches,
     read_labeled,
     require_two_classes,
@@ -29,13 +30,14 @@ from keras_sfrl.streams.labeled import (
 from keras_sfrl.streams.labeled_set import LabeledSet
 from keras_sfrl.streams.origin import image_prints
 from keras_sfrl.streams.unlabeled import DEFAULT_BATCH_SIZE, read_unlabeled
+from keras_sfrl.streams.unusual import copies_in_a_pass
 
-SMALLEST_AUTO_LABELED_BATCH = 128
+SMALLEST_AUTO_LABELED_BATCH = 32
 _MOST_IMAGES_TO_NOTE = 2_000_000
 
 
 def auto_labeled_rows(unlabeled_rows: int) -> int:
-    return max(2 * unlabeled_rows, SMALLEST_AUTO_LABELED_BATCH)
+    return max(unlabeled_rows, SMALLEST_AUTO_LABELED_BATCH)
 
 
 def pack(unlabeled: Nested, labeled: Labeled) -> tuple:
@@ -144,6 +146,9 @@ class PairedStreams:
         if rows_read.is_random:
             self.redraw = lambda: trained_part(rows_read.draw_whole())
         require_two_classes(self.labeled)
+        self._copies = None
+        if model.repeat_unusual and not rows_read.varies:
+            self._copies = copies_in_a_pass(self.labeled.x, classes_of(self.labeled))
 
         self._unlabeled = read_unlabeled(
             unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle, devices
@@ -260,7 +265,7 @@ class PairedStreams:
         )
         rng = progress.rng(LABELED_ORDER, number) if self._shuffle else None
         size = self.labeled_batch_size
-        labeled = endless_batches(self.labeled, size, rng, self.redraw)
+        labeled = endless_batches(self.labeled, size, rng, self.redraw, self._copies)
         for batch in unlabeled:
             self._note(batch)
             yield pack(batch, shards.own_part(next(labeled), self.devices))
