@@ -217,15 +217,15 @@ class TestTables:
 
     @pytest.mark.slow
     def test_the_first_trial_is_the_classifier_as_given(self, trained):
-        given = make_classifier(temperature=0.7)
+        given = make_classifier(top_k=0.7)
 
         tuned = sfrl.tuning.tune(
-            TRAIN, "repaid", classifier=given, trials=2, fixed=["temperature"]
+            TRAIN, "repaid", classifier=given, trials=2, fixed=["top_k", "temperature"]
         )
 
         assert trained[0] == given.get_params()
-        assert trained[1]["temperature"] == 0.7
-        assert trained[1]["corruption"] != trained[0]["corruption"]
+        changed = {name for name in trained[0] if trained[0][name] != trained[1][name]}
+        assert changed == {"learning_rate", "corruption", "blend"}
         assert not hasattr(given, "model_")
         assert tuned.get_params() == trained[tuned.trials_.kept.idxmax() - 1]
         assert tuned.columns_.note["sex"] == "ignored"

@@ -28,12 +28,6 @@ from keras_sfrl.tables.classifier import TableClassifier
 from keras_sfrl.tuning import recovery, space
 from keras_sfrl.tuning.objective import calibrated_losses
 
-# The classifier's name for each setting of the space.
-_SEARCHED = {
-    "corruption" if name == "augmentation_strength" else name: name
-    for name in space.SPACE
-}
-
 
 def tune(
     X: Any,
@@ -57,8 +51,9 @@ def tune(
         classifier: gives the kind of input, and all settings that are not searched.
             By default a `TableClassifier`. A `random_state` of None counts as 0.
         trials: how many to train.
-        fixed: those of `top_k`, `temperature`, `learning_rate`, `head_learning_rate`,
-            `head_steps` and `corruption` that stay as `classifier` has them.
+        fixed: the settings that stay as `classifier` has them. Searched are `top_k`,
+            `learning_rate` and `corruption`; and `blend` or, where a network trains on
+            pixels, `head_learning_rate` and `supervision`.
         directory: keeps the trials, so that the same call resumes a stopped search.
 
     Returns:
@@ -69,7 +64,7 @@ def tune(
     classifier = TableClassifier() if classifier is None else classifier
     fixed = (fixed,) if isinstance(fixed, str) else fixed
     for name in fixed:
-        checks.one_of("fixed", name, tuple(_SEARCHED))
+        checks.one_of("fixed", name, tuple(classifier.get_params()))
     if classifier.random_state is None:  # Or each process would hold back other rows.
         classifier = clone(classifier).set_params(random_state=0)
     training = classifier.read(
@@ -93,16 +88,15 @@ class _Search(keras_tuner.Tuner):
         directory: str | os.PathLike,
     ) -> None:
         self._classifier, self._training = classifier, training
-        self._searched = {
-            own: name for own, name in _SEARCHED.items() if own not in fixed
-        }
+        every = space.OF_PIXELS if training.rows.inputs.ndim > 2 else space.OF_FEATURES
+        self._searched = {name: every[name] for name in every if name not in fixed}
         # The two trials that may be chosen, so that neither is trained again.
         self._first: dict[str, Classifier] = {}
         self._best: dict[str, Classifier] = {}
         self._best_score = np.inf
         hp = keras_tuner.HyperParameters()
-        for name in self._searched.values():
-            space.choose(hp, name, {})
+        for name, span in self._searched.items():
+            span.declare(hp, name)
         oracle = keras_tuner.oracles.BayesianOptimizationOracle(
             keras_tuner.Objective("objective", "min"),
             max_trials=trials,
@@ -134,7 +128,7 @@ class _Search(keras_tuner.Tuner):
         given = self._classifier.get_params()
         if int(trial.trial_id) == 0:
             return {name: given[name] for name in self._searched}
-        values = {own: trial.hyperparameters[n] for own, n in self._searched.items()}
+        values = {name: trial.hyperparameters[name] for name in self._searched}
         if "corruption" in values:
             values["corruption"] = min(1.0, values["corruption"] * given["corruption"])
         return values
@@ -180,9 +174,8 @@ class _Search(keras_tuner.Tuner):
         """Or the oracle would credit the score to the values that it drew."""
         used = model.get_params()
         used |= {"top_k": model.model_.network.top_k_share, "corruption": 1.0}
-        for own, name in self._searched.items():
-            low, high, _ = space.SPACE[name]
-            trial.hyperparameters.values[name] = min(high, max(low, used[own]))
+        for name, (low, high, *_) in self._searched.items():
+            trial.hyperparameters.values[name] = min(high, max(low, used[name]))
 
     def _say(self, trial: Trial, outcome: str) -> None:
         if self._classifier.verbose:

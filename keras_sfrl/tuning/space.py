@@ -10,11 +10,18 @@ from keras_sfrl.augmenters import ImageAugmenter, TableAugmenter, VectorAugmente
 
 
 class Range(NamedTuple):
-    """Searched on a log scale, in whole numbers if its ends are."""
+    """Searched in whole numbers, if its ends are."""
 
     low: float
     high: float
     default: float
+    sampling: str = "log"
+
+    def declare(self, hp: HyperParameters, name: str) -> Any:
+        kind = hp.Int if isinstance(self.low, int) else hp.Float
+        return kind(
+            name, self.low, self.high, sampling=self.sampling, default=self.default
+        )
 
 
 SPACE = {
@@ -24,6 +31,17 @@ SPACE = {
     "head_learning_rate": Range(2e-4, 1e-2, 1e-3),
     "head_steps": Range(1, 4, 1),
     "augmentation_strength": Range(0.25, 2.0, 1.0),
+}
+# A classifier's `corruption` is searched as a multiple of the one that it was given.
+_OF_CLASSIFIERS = {
+    "top_k": SPACE["top_k"],
+    "learning_rate": Range(5e-4, 1e-2, 3e-3),
+    "corruption": SPACE["augmentation_strength"],
+}
+OF_FEATURES = _OF_CLASSIFIERS | {"blend": Range(0.0, 1.0, 0.5, "linear")}
+OF_PIXELS = _OF_CLASSIFIERS | {
+    "head_learning_rate": SPACE["head_learning_rate"],
+    "supervision": Range(0.5, 1.0, 0.9, "linear"),
 }
 # What a strength multiplies in each augmenter, and the most that each may become.
 _AMOUNTS = {
@@ -35,11 +53,7 @@ _AMOUNTS = {
 
 
 def choose(hp: HyperParameters, name: str, fixed: Mapping[str, Any]) -> Any:
-    if name in fixed:
-        return fixed[name]
-    low, high, default = SPACE[name]
-    declare = hp.Int if isinstance(low, int) else hp.Float
-    return declare(name, low, high, sampling="log", default=default)
+    return fixed[name] if name in fixed else SPACE[name].declare(hp, name)
 
 
 def has_strength(augmenter: keras.Layer) -> bool:
