@@ -231,6 +231,19 @@ def test_a_mostly_zero_amount_keeps_its_detail():
     assert np.abs(encode(gains)).max() < 1.5
 
 
+def test_one_row_at_a_time_reads_as_the_whole_table_however_often():
+    schema = [Column("x", "category", categories=["north", "south"])]
+    table = pd.DataFrame({"x": ["South", " north", "east", None, "South", "east"]})
+
+    rows = [to_matrix(table[n : n + 1], schema, warn_about=()) for n in range(6)]
+
+    np.testing.assert_array_equal(
+        np.vstack(rows), to_matrix(table, schema, warn_about=())
+    )
+    with pytest.warns(UserWarning, match="east"):
+        to_matrix(table[2:3], schema)
+
+
 def test_thousands_of_categories_make_few_features():
     cells = pd.Series(np.random.default_rng(0).zipf(1.2, 50_000)).map("zip {}".format)
 

@@ -24,7 +24,7 @@ from keras_sfrl.model.fair_model import FairContrastiveModel
 from keras_sfrl.streams.sources import Selection
 
 Probabilities = Callable[[Matrix], np.ndarray]
-_COMPONENTS = 64
+_COMPONENTS, _BINS = 64, 255
 
 
 class Task(NamedTuple):
@@ -95,15 +95,27 @@ def _logistic(task: Task) -> Probabilities:
     return _predictor(tuned.fit(x, y, task.sampling.weights), task)
 
 
+def _binning(x: np.ndarray) -> FunctionTransformer:
+    """Boosting would find these bins in each fit, and very slowly under weights."""
+    quantiles = np.quantile(x, np.linspace(0, 1, _BINS), axis=0, method="lower")
+    values = [np.unique(column) for column in quantiles.T]
+    edges = [(each[1:] + each[:-1]) / 2 for each in values]
+    return FunctionTransformer(
+        lambda rows: np.column_stack([*map(np.searchsorted, edges, rows.T)])
+    )
+
+
 def _boosting(task: Task) -> Probabilities:
     x, y = task.labeled()
+    binning = _binning(x)
     search = GridSearchCV(
         HistGradientBoostingClassifier(random_state=0),
         [{"max_depth": [3], "max_iter": [30, 60, 150]}, {"max_depth": [None]}],
         scoring=regression.log_likelihood,
         cv=regression.tuning_folds(y, task.sampling),
     )
-    return _predictor(search.fit(x, y, sample_weight=task.sampling.weights), task)
+    search.fit(binning.transform(x), y, sample_weight=task.sampling.weights)
+    return lambda matrix: search.predict_proba(binning.transform(task.features(matrix)))
 
 
 MODELS: dict[str, Callable[[Task], Probabilities]] = {
@@ -132,8 +144,9 @@ def with_groups(group: np.ndarray, task: Task) -> Probabilities:
 
     (x, y), known = task.labeled(), task.training.rows.classes >= 0
     model = HistGradientBoostingClassifier(max_depth=3, max_iter=60, random_state=0)
-    narrowing = FunctionTransformer()
-    if not task.training.reader.notes:
+    if task.training.reader.notes:
+        narrowing = _binning(x)
+    else:
         narrowing = PCA(min(_COMPONENTS, *x.shape), random_state=0).fit(x)
         model = regression.tuned_regression(narrowing.transform(x), y, task.sampling)
     mixture = reductions.ExponentiatedGradient(model, reductions.EqualizedOdds())

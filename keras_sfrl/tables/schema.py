@@ -1,6 +1,7 @@
 """What the model knows of each column, and how a table becomes its input."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Literal
@@ -24,6 +25,7 @@ MAX_CATEGORIES = 100
 MISSING = -(2.0**100)
 OTHER = -1
 _FEWEST_ROWS_THAT_SHOW_A_SHIFT = 20
+_MOST_SPELLINGS = 1000
 
 
 class UnknownCellsWarning(DataWarning):
@@ -71,15 +73,25 @@ class Column:
             unknown["missing, as none was in training"] = np.sum(read == MISSING)
         return read, unknown
 
+    @functools.cached_property
+    def _codes_seen(self) -> dict[str, float]:
+        """By spelling. For one row at a time, reading costs more than predicting."""
+        return {}
+
     def _spellings(self, cells: pd.Series) -> Spellings:
         return Spellings.of(cells, folded=not self.notation.is_strict)
 
     def _categories(self, cells: pd.Series) -> tuple[np.ndarray, dict[str, int]]:
+        only = cells.iloc[0] if len(cells) == 1 else None
+        if isinstance(only, str) and only in self._codes_seen:
+            return np.array([self._codes_seen[only]]), {}
         missing = {*MISSING_MARKS} - {*self.categories}
         levels = Levels.of(self._spellings(cells), missing=missing)
         codes, new = levels.codes_among(self.categories, OTHER, MISSING), NO_CELLS
         if len(places := np.unique(levels.codes[codes == OTHER])):
             new = pd.Series(levels.counts[places], levels.values[places])
+        elif isinstance(only, str) and len(self._codes_seen) < _MOST_SPELLINGS:
+            self._codes_seen[only] = codes[0]
         return codes, _counted("new or rare" if self.has_others else "new", new)
 
     def _written(self, cells: pd.Series, table: TableNotation) -> Values:
