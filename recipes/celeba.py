@@ -1,8 +1,9 @@
 """The paper's experiment on faces: predict one attribute, and audit by another.
 
 CelebA (Liu, Luo, Wang and Tang, 2015) is for non-commercial research only. Give
---folder a copy that has img_align_celeba/ and list_attr_celeba.txt (or .csv). Without
-one, TFDS tries its download, which often fails. To resume a stopped run, give the same
+--folder a copy that has img_align_celeba/ and list_attr_celeba.txt (or .csv). With
+identity_CelebA.txt there too, nobody is in both training and the audit. Without a copy,
+TFDS tries its download, which often fails. To resume a stopped run, give the same
 command again.
 
 The `paper` preset has the settings of the authors' script. Their split is 64%
@@ -71,9 +72,13 @@ else:
     else:  # Its first line is a count, and its header has no name for the files.
         path = args.folder / "list_attr_celeba.txt"
         attributes = pd.read_csv(path, sep=r"\s+", skiprows=1)
+    table = attributes > 0
+    if (path := args.folder / "identity_CelebA.txt").exists():
+        table["person"] = pd.read_csv(path, sep=r"\s+", header=None, index_col=0)[1]
     data = sfrl.datasets.from_folder(
         next(args.folder.rglob(attributes.index[0]), args.folder / "absent").parent,
-        table=(attributes > 0).reset_index(names="file"),
+        table=table.reset_index(names="file"),
+        entity="person" if "person" in table else None,
         label=args.target,
         groups=args.sensitive,
         **split,

@@ -92,6 +92,8 @@ def test_celeba_from_a_copy_resumes_after_an_interruption(run, tmp_path, monkeyp
     rows = (2 * attributes - 1).to_string(header=False)
     text = f"200\r\n{' '.join(ATTRIBUTES)} \r\n{rows}\r\n"
     (tmp_path / "celeba" / "list_attr_celeba.txt").write_text(text)
+    people = "".join(f"{name} {n // 4}\n" for n, name in enumerate(attributes.index))
+    (tmp_path / "celeba" / "identity_CelebA.txt").write_text(people)
     line = "celeba --folder celeba --preset laptop --labeled 0.2 --target Smiling"
 
     def interrupt(self, epoch, logs=None):
@@ -108,6 +110,7 @@ def test_celeba_from_a_copy_resumes_after_an_interruption(run, tmp_path, monkeyp
 
     assert pd.read_csv("results/celeba/history.csv").epoch.tolist() == [0, 1, 2]
     assert found["audit"].by_group.index.name == "Male"
+    assert set(pd.Series(found["data"].audit_people).value_counts()) == {4}
     assert found["audit"].summary.value.worst_group_accuracy > 0.9
     assert (tmp_path / "results" / "celeba" / "report.html").is_file()
 
