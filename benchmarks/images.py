@@ -24,7 +24,7 @@ from PIL import Image
 
 import keras_sfrl as sfrl
 
-BATCH, LABELED_BATCH = 64, 128
+BATCH, LABELED = 64, 256
 
 
 class Workload(NamedTuple):
@@ -61,12 +61,12 @@ def time_ours(name: str, rounds: int) -> dict[str, float]:
 
     side, steps, filters = WORKLOADS[name]
     x = noise(steps * BATCH, side)
-    labeled = noise(LABELED_BATCH, side), np.arange(LABELED_BATCH) % 2
+    labeled = noise(LABELED, side), np.arange(LABELED) % 2
 
     def whole(augmenter: keras.Layer) -> float:
         make = sfrl.encoders.conv_net if filters else sfrl.encoders.resnet18
         encoder = make(filters) if filters else make(small_stem=False)
-        model = sfrl.FairContrastiveModel(encoder, augmenter, 2, top_k=0.2)
+        model = sfrl.FairContrastiveModel(encoder, augmenter, 2, top_k=0.9)
         model.compile()
         options = {"pretrain_epochs": 0, "batch_size": BATCH, "verbose": 0}
         return per_step(lambda: model.fit(x, labeled, **options), steps, rounds)

@@ -68,7 +68,7 @@ def live_bytes(rows: int, recompute: bool) -> np.ndarray:
         top_k=1.0,  # The largest that "auto" could choose.
     )
     model.compile(keras.optimizers.Adam(), keras.optimizers.Adam())
-    images = np.random.default_rng(0).integers(256, size=(2 * rows, SIDE, SIDE, 3))
+    images = np.random.default_rng(0).integers(256, size=(rows, SIDE, SIDE, 3))
     images, counter = images.astype("uint8"), LiveBytes()
     step = model.train_step
 
@@ -80,10 +80,10 @@ def live_bytes(rows: int, recompute: bool) -> np.ndarray:
 
     model.train_step = counted_step
     model.fit(
-        images[:rows],
-        (images, np.arange(2 * rows) % 2),
+        images,
+        (images, np.arange(rows) % 2),
         batch_size=rows,
-        labeled_batch_size=2 * rows,
+        labeled_batch_size=rows,
         pretrain_epochs=0,
         verbose=0,
     )

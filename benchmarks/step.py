@@ -7,7 +7,6 @@ Run nothing else meanwhile. docs/performance.md explains the method.
 
 import argparse
 import dataclasses
-import itertools
 import resource
 import statistics
 import subprocess
@@ -17,12 +16,13 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import ops
 
 import keras_sfrl as sfrl
 from keras_sfrl.backends import backend
 
-TEMPERATURE, TOP_K, MEMORY_ROWS = 0.5, 0.2, 2048
+TEMPERATURE, MEMORY_ROWS = 0.5, 2048
+TOP_K = 0.9  # What "auto" gives on a hard task. No k costs more.
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 # SimCLR runs in each of these ways, and its best counts.
 SIMCLR_MODES = {
@@ -32,21 +32,9 @@ SIMCLR_MODES = {
 }[keras.backend.backend()]
 
 
-def conv_encoder() -> keras.Model:
-    blocks = [
-        [
-            layers.Conv2D(filters, 3, strides=2, padding="same", use_bias=False),
-            layers.BatchNormalization(),
-            layers.ReLU(),
-        ]
-        for filters in (32, 64, 128)
-    ]
-    return keras.Sequential([*itertools.chain(*blocks), layers.GlobalAvgPool2D()])
-
-
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """Each step has `rows` unlabeled rows and twice as many labeled ones."""
+    """Each step has `rows` unlabeled rows and as many labeled ones."""
 
     encoder: Callable[[], keras.Layer]
     augmenter: Callable[[], keras.Layer]
@@ -62,12 +50,20 @@ class Workload:
         return rng.random(shape, "float32")
 
 
+def _images(encoder: Callable, side: int, rows: int, steps: int) -> Workload:
+    augmenter = sfrl.augmenters.ImageAugmenter
+    return Workload(encoder, augmenter, (side, side, 3), rows, steps, "uint8")
+
+
 WORKLOADS = {
     "mlp": Workload(
         sfrl.encoders.mlp, sfrl.augmenters.TableAugmenter, (104,), 256, 200
     ),
-    "conv": Workload(conv_encoder, layers.RandomFlip, (28, 28, 3), 64, 50),
+    "conv": _images(sfrl.encoders.conv_net, 28, rows=64, steps=50),
+    "resnet18": _images(lambda: sfrl.encoders.resnet18(small_stem=False), 96, 32, 3),
+    "resnet50": _images(lambda: sfrl.encoders.resnet50(small_stem=False), 64, 32, 2),
 }
+SMALL = ("mlp", "conv")
 
 
 class SimCLR(keras.Model):
@@ -76,10 +72,11 @@ class SimCLR(keras.Model):
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.encoder, self.augmenter = workload.encoder(), workload.augmenter()
+        self.projector = sfrl.encoders.mlp((256, 128))
 
     def call(self, x, training=False):
         views = [self.augmenter(x, training=training) for _ in range(2)]
-        return self.encoder(ops.concatenate(views), training=training)
+        return self.projector(self.encoder(ops.concatenate(views), training=training))
 
     def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
         y_pred = ops.cast(y_pred, "float32")
@@ -137,14 +134,13 @@ def fair(workload: Workload, gradients: str) -> Callable[[], float]:
         workload.encoder(),
         workload.augmenter(),
         num_classes=2,
-        projector=None,
         top_k=TOP_K,
         temperature=TEMPERATURE,
         gradients=gradients,
     )
     model.compile()
     x = workload.examples(workload.steps * workload.rows)
-    labeled = workload.examples(2 * workload.rows), np.arange(2 * workload.rows) % 2
+    labeled = workload.examples(4 * workload.rows), np.arange(4 * workload.rows) % 2
 
     def fit(**options) -> None:
         model.fit(x, labeled, pretrain_epochs=0, batch_size=workload.rows, **options)
@@ -158,10 +154,7 @@ def report_time(name: str, workload: Workload, rounds: int) -> None:
     times = [[run() for run in runs] for _ in range(rounds + 1)][1:]
     ours, *plain = map(statistics.median, zip(*times, strict=True))
     print(f"{name}: SimCLR {min(plain):.1f} ms, fair {ours:.1f} ms", end=" ")
-    print(f"({ours / min(plain):.2f}x)", end=", ", flush=True)
-    run = fair(dataclasses.replace(workload, steps=2), "jacobian")
-    slow = [run() for _ in range(2)][-1]
-    print(f"Jacobian {slow:.0f} ms ({slow / min(plain):.0f}x)", flush=True)
+    print(f"({ours / min(plain):.2f}x)", flush=True)
 
 
 def peak_mebibytes() -> float:
@@ -206,7 +199,8 @@ def main() -> None:
     names = [args.workload] if args.workload else list(WORKLOADS)
     # Memory first: a child process starts from its parent's peak.
     for name in names if args.only != "time" else []:
-        report_memory(name)
+        if name in SMALL:
+            report_memory(name)
     for name in names if args.only != "memory" else []:
         report_time(name, WORKLOADS[name], args.rounds)
 

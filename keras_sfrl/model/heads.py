@@ -79,7 +79,7 @@ def fit_head(
 
     Args:
         encoder: a trained model's `encoder`, or any layer that gives vectors.
-        labeled: as in `FairContrastiveModel.fit`. A fifth of it is held back to stop on.
+        labeled: as in `FairContrastiveModel.fit`. A fifth is held back to stop on.
         num_classes: the number of classes of the new label.
         top_k: the share of the rows that the loss takes. "auto" is as in the method.
         classes: their names, as in `FairContrastiveModel.fit`.
