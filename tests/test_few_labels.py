@@ -9,6 +9,7 @@ from helpers import (
     QUICK,
     UNLABELED,
     assert_same,
+    blobs,
     built,
     differ,
     make_model,
@@ -18,6 +19,7 @@ from keras import layers, ops
 from keras.optimizers import SGD, Adam
 
 import keras_sfrl as sfrl
+from keras_sfrl.backends import backend
 from keras_sfrl.method.alignment import LabeledPass
 from keras_sfrl.method.networks import Labeled
 from keras_sfrl.streams.labeled import endless_batches
@@ -39,9 +41,12 @@ def test_either_way_to_the_labeled_gradient_equals_the_loops(k):
     x, y = (part[:24] for part in LABELED)
     rows = Labeled(*map(ops.convert_to_tensor, (x, y, np.ones(24, "float32"))))
 
-    supervised = LabeledPass(model.networks, rows, k)
-    logits = model.head(supervised.features)
-    gradient = supervised.gradient(logits, rows.losses(logits), 2 * ops.ones(()))
+    def differentiate(rows):
+        supervised = LabeledPass(model.networks, rows, k)
+        logits = model.head(supervised.features)
+        return supervised.gradient(logits, rows.losses(logits), 2 * ops.ones(()))
+
+    gradient = backend.make_function(model, differentiate, model.variables)(rows)
 
     expected = reference.top_k_gradient(model, x, y, k)
     assert_same(values(gradient), [2 * part for part in expected], 1e-5)
@@ -114,6 +119,28 @@ def test_each_is_on_by_default_and_off_in_the_paper(setting):
     assert not differ(trained(), trained(**{setting: True}))
     assert differ(trained(), trained(**{setting: False}))
     assert (getattr(paper, setting), paper.average_weights) == (False, False)
+
+
+def test_a_fit_that_fails_keeps_its_last_weights_and_no_average():
+    def fail(*_):
+        last.extend(model.get_weights())
+        raise KeyboardInterrupt
+
+    model, last = make_model(), []
+    options = {"batch_size": 8, "steps_per_epoch": 300, **QUICK}
+    failing = keras.callbacks.LambdaCallback(on_epoch_end=fail)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(UNLABELED, LABELED, callbacks=[failing], **options)
+
+    assert_same(model.get_weights(), last)
+
+
+@pytest.mark.any_backend
+def test_a_classifiers_whole_number_k_counts_among_all_its_labeled_rows():
+    x, y = blobs(500)
+    model = sfrl.VectorClassifier(top_k=300, epochs=1, steps_per_epoch=1, verbose=0)
+
+    assert model.fit(x, y).model_.network.top_k_share == 300 / 400
 
 
 @pytest.mark.any_backend

@@ -257,7 +257,7 @@ def test_each_other_kind_of_model_opens_and_predicts_the_same(kind):
     if isinstance(model, sfrl.FairContrastiveModel):  # It trains on as it was trained.
         settings = model.augment_labeled, model.repeat_unusual, model.average_weights
         assert {*settings} == {kind.endswith("5")}
-        assert model.progress.averaged_at == 300 * kind.endswith("5")
+        assert model.progress.fit_ended_at == 300 * kind.endswith("5")
     if kind.endswith("3"):
         assert model.classes == ["cat", "dog"]
         assert model.origin.seen.bits.any()

@@ -388,7 +388,8 @@ class Classifier(Examiner):
             "batch_size": self.batch_size,
             "steps_per_epoch": self.steps_per_epoch,
         }
-        if rows.inputs.ndim == 2:  # They cost little, and steady the top k.
+        if rows.inputs.ndim == 2 and not isinstance(network.top_k, int):
+            # More than the model's own choice: they cost little, and steady the top k.
             options["labeled_batch_size"] = max(2 * self.batch_size, 128)
         return network.fit(rows.unlabeled(self.batch_size), rows.labeled, **options)
 

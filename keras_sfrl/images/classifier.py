@@ -92,6 +92,7 @@ class ImageClassifier(Classifier):
         image_size: the side of the square that each image is cut and scaled to. By
             default 112, or the backbone's own if it takes no other; from scratch, 32.
         bit_depth: the bits in use in 16-bit files, where these are nearly black.
+        repeat_unusual: as in `FairContrastiveModel`, with `fine_tune` or from scratch.
         cache: keeps a frozen backbone's vectors on disk, for later runs.
     """
 
@@ -99,6 +100,7 @@ class ImageClassifier(Classifier):
     fine_tune: bool = False
     image_size: int | None = None
     bit_depth: int | None = None
+    repeat_unusual: bool = True
     cache: bool = True
     blend: float = BLEND
 
@@ -107,7 +109,8 @@ class ImageClassifier(Classifier):
     def check_settings(self) -> None:
         super().check_settings()
         checks.whole_number("image_size", self.image_size, least=8, or_else=[None])
-        checks.one_of("cache", self.cache, (True, False))
+        for name in "cache", "repeat_unusual":
+            checks.one_of(name, getattr(self, name), (True, False))
         if not isinstance(self.backbone, str | os.PathLike | keras.Model | None):
             rule = "a preset, a folder, a Keras model or None"
             raise checks.refuse("backbone", rule, self.backbone)
@@ -190,6 +193,11 @@ class ImageClassifier(Classifier):
         backbone = copy.deepcopy(reader.start.encoder)
         freezing.set_trainable(backbone, True)
         return keras.Sequential([backbone, reader.standard], name="encoder"), augmenter
+
+    def _new_network(self, *arguments: Any) -> FairContrastiveModel:
+        network = super()._new_network(*arguments)
+        network.repeat_unusual = self.repeat_unusual
+        return network
 
     def _encoder_rate(self) -> float:
         return super()._encoder_rate() * (_FINE_TUNING_PACE if self.fine_tune else 1)

@@ -48,7 +48,8 @@ class LabeledPass:
         if 3 * k > 2 * labeled.y.shape[0]:
             weights = networks.encoder.trainable_weights
             self._kept = backend.Derivatives(features, weights)
-        (self.features,) = self._kept.outputs if self._kept else features()
+        (outputs,) = self._kept.outputs if self._kept else features()
+        self.features = ops.stop_gradient(outputs)
 
     def gradient(
         self, logits: Tensor, row_losses: Tensor, scale: Tensor
@@ -59,7 +60,8 @@ class LabeledPass:
         by_logit = top_k_by_logit(logits, labeled.y, row_losses, k)
         by_logit *= scale * ops.cast(labeled.weights, logits.dtype)[:, None]
         kernel = ops.transpose(networks.head.kernel)
-        return self._kept.pull_back(ops.matmul(by_logit, kernel))
+        kept, self._kept = self._kept, None  # Frees its activations for the views'.
+        return kept.pull_back(ops.matmul(by_logit, kernel))
 
 
 def unit_direction(direction: list[Tensor]) -> list[Tensor]:

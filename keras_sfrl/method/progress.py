@@ -21,14 +21,14 @@ class Progress:
         pretrained: whether pre-training is over.
         epochs: the epochs begun, over all calls of `fit`. It picks the rows' order.
         share: k as a share of the labeled batch; 0 until that is known.
-        averaged_at: the encoder's updates when the weights last became their average.
+        fit_ended_at: the encoder's updates when a `fit` last came to its end.
     """
 
     seed: int
     pretrained: bool = False
     epochs: int = 0
     share: float = 0.0
-    averaged_at: int = 0
+    fit_ended_at: int = 0
 
     def rng(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose])

@@ -58,7 +58,7 @@ def build_for_training(model: keras.Model, labeled: Labeled) -> None:
 
 
 def _require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
-    """Labeled rows and predictions skip the augmenter, so it must not preprocess."""
+    """Predictions skip the augmenter, so it must not preprocess."""
     with keras.StatelessScope():
         views = augmenter(tree.map_structure(ops.convert_to_tensor, x), training=False)
     for pair in zip(tree.flatten(x), tree.flatten(views), strict=True):
@@ -67,8 +67,8 @@ def _require_same_scale(augmenter: keras.Layer, x: Nested) -> None:
         )
         if 0 < 10 * min(before, after) < max(before, after):
             raise ValueError(
-                "The augmenter must keep the scale of its input, as only unlabeled "
-                "rows pass through it. Move any rescaling into the encoder. "
+                "The augmenter must keep the scale of its input, as predictions "
+                "skip it. Move any rescaling into the encoder. "
                 f"Received: values up to {before:.3g}, and views up to {after:.3g}"
             )
 

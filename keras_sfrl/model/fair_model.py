@@ -311,9 +311,8 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
             resolve_optimizer(optimizer, "encoder", scale_loss, self.average_weights),
             resolve_optimizer(head_optimizer, "head", False, self.average_weights),
             lambda: (self.networks.contrastive_weights, self.head.trainable_weights),
-            self.progress,
         )
-        self.progress.averaged_at = 0
+        self.progress.fit_ended_at = 0
         super().compile(
             optimizer=pair,
             metrics=metrics,

@@ -59,6 +59,12 @@ class Callbacks(keras.callbacks.CallbackList):
     def on_train_begin(self, logs: dict | None = None) -> None:
         """Keras calls this, by when they have begun."""
 
+    def on_train_end(self, logs: dict | None = None) -> None:
+        """Averages first: a callback may save the weights, or restore the best."""
+        if self.params["epochs"]:
+            self.model.optimizer.end_fit(self.model.progress)
+        super().on_train_end(logs)
+
 
 class _ImageNotes(keras.callbacks.Callback):
     """Notes which images training has seen."""

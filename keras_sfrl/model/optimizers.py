@@ -24,7 +24,6 @@ class OptimizerPair(keras.optimizers.Optimizer):
         encoder: the optimizer of the encoder and the projector.
         head: the optimizer of the head.
         weights: returns the weights of each, once the model is built.
-        progress: the model's, which knows when its weights were last averaged.
     """
 
     built: bool
@@ -34,12 +33,11 @@ class OptimizerPair(keras.optimizers.Optimizer):
         encoder: keras.Optimizer,
         head: keras.Optimizer,
         weights: Callable[[], tuple[Variables, Variables]],
-        progress: Progress,
     ) -> None:
         super().__init__(learning_rate=0.0, name="optimizer_pair")
         self.encoder = encoder
         self.head = head
-        self._current_weights, self._progress = weights, progress
+        self._current_weights = weights
 
     @property
     def optimizers(self) -> tuple[keras.Optimizer, keras.Optimizer]:
@@ -81,17 +79,22 @@ class OptimizerPair(keras.optimizers.Optimizer):
         return Learner(self.encoder, encoder_weights), Learner(self.head, head_weights)
 
     def finalize_variable_values(self, variables: Variables) -> None:
+        """Keras calls this, on JAX also if `fit` fails. It is for the user's own."""
+        self._take_averages(of_named=False)
+
+    def end_fit(self, progress: Progress) -> None:
         steps = int(keras.ops.convert_to_numpy(self.encoder.iterations))
-        is_due = steps - self._progress.averaged_at >= _STEPS_TO_AVERAGE
-        for learner, own_name in zip(self.learners(), ("encoder", "head"), strict=True):
+        if steps - progress.fit_ended_at >= _STEPS_TO_AVERAGE:
+            self._take_averages(of_named=True)
+        progress.fit_ended_at = steps
+
+    def _take_averages(self, of_named: bool) -> None:
+        for learner, name in zip(self.learners(), ("encoder", "head"), strict=True):
             optimizer = learner.optimizer
             # Until its first step, an optimizer's moving average is all zeros.
             has_begun = keras.ops.convert_to_numpy(optimizer.iterations) > 0
-            is_the_users = optimizer.name != own_name
-            if has_begun and (is_due or is_the_users):
+            if has_begun and (optimizer.name == name) == of_named:
                 optimizer.finalize_variable_values(learner.weights)
-        if is_due:
-            self._progress.averaged_at = steps
 
     def save_own_variables(self, store: Any) -> None:
         """Nothing: each of the two optimizers saves its own."""

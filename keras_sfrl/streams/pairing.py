@@ -147,7 +147,7 @@ class PairedStreams:
             self.redraw = lambda: trained_part(rows_read.draw_whole())
         require_two_classes(self.labeled)
         self._copies = None
-        if model.repeat_unusual and not rows_read.varies:
+        if model.repeat_unusual and self.redraw is None:
             self._copies = copies_in_a_pass(self.labeled.x, classes_of(self.labeled))
 
         self._unlabeled = read_unlabeled(
