@@ -110,7 +110,7 @@ def test_each_is_on_by_default_and_off_in_the_paper(setting):
     def trained(**settings):
         keras.utils.set_random_seed(0)
         options = {"run_eagerly": True}
-        model = make_model(*layers_of_a_model(), options, **settings)
+        model = make_model(*layers_of_a_model(), options, top_k="auto", **settings)
         model.fit(x[:32], (x, y), batch_size=16, **QUICK)
         return model.head.get_weights()
 
@@ -119,6 +119,23 @@ def test_each_is_on_by_default_and_off_in_the_paper(setting):
     assert not differ(trained(), trained(**{setting: True}))
     assert differ(trained(), trained(**{setting: False}))
     assert (getattr(paper, setting), paper.average_weights) == (False, False)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize(("top_k", "repeats"), [("auto", True), (0.2, False)])
+def test_the_top_k_cannot_be_all_repeats(top_k, repeats):
+    x, y = tinted()
+    encoder = sfrl.encoders.conv_net((4,), seed=0)
+    model = make_model(encoder, sfrl.augmenters.ImageAugmenter(), top_k=top_k)
+    shares = []
+    note = keras.callbacks.LambdaCallback(
+        on_train_begin=lambda _: shares.append(model.streams.repeated_share)
+    )
+
+    model.fit(x, (x, y), batch_size=32, epochs=0, callbacks=[note], **QUICK)
+
+    assert (shares[0] > 0.3) == repeats
+    assert model.top_k_share >= min(1, 2 * shares[0])
 
 
 def test_a_fit_that_fails_keeps_its_last_weights_and_no_average():

@@ -67,7 +67,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
         augment_labeled: passes labeled rows through the augmenter's `gently`, if it has
             one, as `ImageAugmenter` does.
         repeat_unusual: draws labeled images that are unlike their class up to 20 times
-            as often. Switch it off if many labels are wrong.
+            as often, if `top_k` is "auto". Switch it off if many labels are wrong.
         average_weights: ends a `fit` of 300 steps or more on a moving average of the
             weights, if the optimizers are given by name.
     """

@@ -62,6 +62,7 @@ def pretrain(
         )
         rows = len(unseen.y)
         say(verbose, f"The error on {rows} labeled rows not trained on is {error:.1%}")
+        error += (1 - error) * streams.repeated_share  # They may all be mislabeled.
         share = safe_share(error, rows, model.num_classes)
         # Picked rows are hard by design, and would crowd all others out of the top k.
         model.progress.share = share + (1 - share) * float(streams.is_picked.mean())
@@ -80,7 +81,7 @@ def hold_out(
     if count < HOLD_OUT_EVERY:
         received = f"{count} labeled rows" if people is None else f"{count} people"
         raise ValueError(
-            f'"auto" holds out one labeled row in {HOLD_OUT_EVERY}: give `top_k` and '
+            f'"auto" holds back one labeled row in {HOLD_OUT_EVERY}: give `top_k` and '
             f"`pretrain_epochs` as numbers. Received: {received}"
         )
     return split_in_order(rows, order, 1 / HOLD_OUT_EVERY, people, is_picked)

@@ -146,9 +146,6 @@ class PairedStreams:
         if rows_read.is_random:
             self.redraw = lambda: trained_part(rows_read.draw_whole())
         require_two_classes(self.labeled)
-        self._copies = None
-        if model.repeat_unusual and self.redraw is None:
-            self._copies = copies_in_a_pass(self.labeled.x, classes_of(self.labeled))
 
         self._unlabeled = read_unlabeled(
             unlabeled, self.labeled.x, batch_size, steps_per_epoch, shuffle, devices
@@ -170,6 +167,12 @@ class PairedStreams:
         self.labeled_batch_size = shards.trimmed(
             min(len(self.labeled.y), wanted), devices.count, "labeled"
         )
+        self._copies = None
+        is_sampled = self._shuffle and self.labeled_batch_size < len(self.labeled.y)
+        # A given k could hold nothing but repeats, and collapse the model.
+        wants_repeats = model.repeat_unusual and model.top_k == "auto"
+        if wants_repeats and is_sampled and self.redraw is None:
+            self._copies = copies_in_a_pass(self.labeled.x, classes_of(self.labeled))
         self.options: dict[str, Any] = {
             "batch_size": batch_size or DEFAULT_BATCH_SIZE,
             "labeled_batch_size": streamed_size or labeled_batch_size,
@@ -256,6 +259,11 @@ class PairedStreams:
             spec(self._unlabeled.first_batch, self._unlabeled.fixed_batch_size),
             spec(self.labeled, self.labeled_batch_size // self.devices.processes),
         )
+
+    @property
+    def repeated_share(self) -> float:
+        """The share of the labeled draws that are repeats of unusual images."""
+        return 0.0 if self._copies is None else float(1 - 1 / self._copies.mean())
 
     def _epoch(self) -> Iterator[tuple]:
         progress = self._model.progress
