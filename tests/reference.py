@@ -63,9 +63,9 @@ def per_view_gradients(model, views):
     return gradients_one_by_one(losses, _weights(model))
 
 
-def top_k_gradient(model, x, y, k):
+def top_k_gradient(model, x, y, k, training=False):
     def loss(weights):
-        logits = model.head(encode(model, weights, x, training=False))
+        logits = model.head(encode(model, weights, x, training))
         losses = ops.sparse_categorical_crossentropy(y, logits, from_logits=True)
         return ops.mean(ops.sort(losses)[-k:])[None]
 

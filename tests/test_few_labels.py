@@ -33,22 +33,24 @@ def tinted(rows=200, odd=6, seed=0):
     return (rng.integers(100, 256, (rows, 8, 8, 1)) * colors).astype("uint8"), y
 
 
-@pytest.mark.parametrize("k", [5, 16, 20, 24])
+@pytest.mark.parametrize(
+    ("k", "training"), [(5, False), (16, False), (20, False), (5, True), (24, True)]
+)
 @pytest.mark.core
-def test_either_way_to_the_labeled_gradient_equals_the_loops(k):
+def test_either_way_to_the_labeled_gradient_equals_the_loops(k, training):
     encoder = keras.Sequential([layers.Dense(8, "tanh"), layers.BatchNormalization()])
     model = built(make_model(encoder))
     x, y = (part[:24] for part in LABELED)
     rows = Labeled(*map(ops.convert_to_tensor, (x, y, np.ones(24, "float32"))))
 
     def differentiate(rows):
-        supervised = LabeledPass(model.networks, rows, k)
+        supervised = LabeledPass(model.networks, rows, k, training)
         logits = model.head(supervised.features)
         return supervised.gradient(logits, rows.losses(logits), 2 * ops.ones(()))
 
     gradient = backend.make_function(model, differentiate, model.variables)(rows)
 
-    expected = reference.top_k_gradient(model, x, y, k)
+    expected = reference.top_k_gradient(model, x, y, k, training)
     assert_same(values(gradient), [2 * part for part in expected], 1e-5)
 
 

@@ -36,16 +36,21 @@ class LabeledPass:
     """The labeled rows' features, and later ∇θ L under whatever the head then is.
 
     Only the k hardest rows need a backward pass. Where those are most of the rows, it
-    is cheaper to keep the forward pass for all than to run theirs again.
+    is cheaper to keep the forward pass for all than to run theirs again. In `training`
+    mode it must be kept, since each row's features then depend on the others.
     """
 
-    def __init__(self, networks: Networks, labeled: Labeled, k: int) -> None:
+    def __init__(
+        self, networks: Networks, labeled: Labeled, k: int, training: bool = False
+    ) -> None:
         def features() -> tuple[Tensor]:
-            return (backend.spread(networks.features, labeled.x),)
+            return (
+                backend.spread(lambda x: networks.features(x, training), labeled.x),
+            )
 
         self._networks, self._labeled, self._k = networks, labeled, k
         self._kept = None
-        if 3 * k > 2 * labeled.y.shape[0]:
+        if training or 3 * k > 2 * labeled.y.shape[0]:
             weights = networks.encoder.trainable_weights
             self._kept = backend.Derivatives(features, weights)
         (outputs,) = self._kept.outputs if self._kept else features()

@@ -60,10 +60,10 @@ class Networks:
         second = self.augmenter(examples, training=True)
         return tree.map_structure(lambda *pair: ops.concatenate(pair), first, second)
 
-    def gentle_views(self, labeled: Labeled) -> Labeled:
-        """If the augmenter has views that are mild enough to keep their labels."""
-        gently = getattr(self.augmenter, "gently", None)
-        return labeled if gently is None else labeled._replace(x=gently(labeled.x))
+    @property
+    def has_gentle_views(self) -> bool:
+        """Those are mild enough to keep their labels."""
+        return hasattr(self.augmenter, "gently")
 
     def features(self, x: Nested, training: bool = False) -> Tensor:
         """The encoder's output, in the head's full precision."""

@@ -55,11 +55,13 @@ class Algorithm:
 
         # 1. Augment each unlabeled example twice.
         views = networks.two_views(unlabeled)
-        labeled = networks.gentle_views(labeled) if self.augment_labeled else labeled
+        augmented = self.augment_labeled and networks.has_gentle_views
+        if augmented:
+            labeled = labeled._replace(x=networks.augmenter.gently(labeled.x))
 
         # 3. Fine-tune the head on the frozen encoder. (Step 2 waits, because it moves
         # the batch statistics, and steps 3 and 4 must see one and the same encoder.)
-        supervised = LabeledPass(networks, labeled, k)
+        supervised = LabeledPass(networks, labeled, k, training=augmented)
         for _ in range(self.head_steps):
             self._update_head(supervised.features, labeled, k)
 
