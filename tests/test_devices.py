@@ -151,7 +151,7 @@ def test_batches_are_trimmed_to_a_multiple_of_the_devices():
     assert_same_run(
         trained(3, make, UNLABELED, batch_size=20, shuffle=False),
         trained(
-            1, make, UNLABELED[:63], batch_size=18, labeled_batch_size=39, shuffle=False
+            1, make, UNLABELED[:63], batch_size=18, labeled_batch_size=30, shuffle=False
         ),
     )
 

@@ -146,7 +146,7 @@ def test_a_fit_that_fails_keeps_its_last_weights_and_no_average():
         raise KeyboardInterrupt
 
     model, last = make_model(), []
-    options = {"batch_size": 8, "steps_per_epoch": 300, **QUICK}
+    options = {"batch_size": 8, "steps_per_epoch": 320, **QUICK}
     failing = keras.callbacks.LambdaCallback(on_epoch_end=fail)
     with pytest.raises(KeyboardInterrupt):
         model.fit(UNLABELED, LABELED, callbacks=[failing], **options)
@@ -163,7 +163,7 @@ def test_a_classifiers_whole_number_k_counts_among_all_its_labeled_rows():
 
 
 @pytest.mark.any_backend
-@pytest.mark.parametrize(("steps", "is_averaged"), [(20, False), (300, True)])
+@pytest.mark.parametrize(("steps", "is_averaged"), [(20, False), (320, True)])
 def test_a_long_fit_ends_on_the_average_of_its_weights(steps, is_averaged):
     def trained(**compile_with):
         model = make_model(compile_with=compile_with, head_steps=15)

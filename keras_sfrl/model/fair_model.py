@@ -65,7 +65,7 @@ class FairContrastiveModel(BaseModel, Saves, Exports):
             gradient. The rest is the weighted contrastive loss's.
         whole_labeled_set: makes `labeled_batch_size="auto"` mean all labeled rows.
         augment_labeled: passes labeled rows through the augmenter's `gently`, if it has
-            one, as `ImageAugmenter` does, and then through the encoder in training mode.
+            one, as `ImageAugmenter` does, and encodes them in training mode.
         repeat_unusual: draws labeled images that are unlike their class up to 20 times
             as often, if `top_k` is "auto". Switch it off if many labels are wrong.
         average_weights: ends a `fit` of 300 steps or more on a moving average of the
