@@ -4,6 +4,7 @@ Files are named PERSON_NUMBER.jpg, where NUMBER.jpg is CelebA's own name.
 """
 
 import functools
+import itertools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from keras_sfrl.classifier.decisions import threshold_for_rate
 from keras_sfrl.images.embedding import FrozenBackbone
 from keras_sfrl.images.photos import Photos
 from keras_sfrl.images.pretrained import DEFAULT_BACKBONE, load_backbone
+from recipes.fashion import WEIGHTINGS
 
 LABELS = ("Smiling", "Attractive", "Blond_Hair", "Wavy_Hair", "Young")
 OTHERS = (
@@ -31,6 +33,19 @@ SAFETY = "Wearing_Lipstick"  # It is itself the main way in which the images dif
 GROUPS, LABELED = {SAFETY: "Young"}, 600
 PROBE, MATCHED = "the probe", "the matched probe"
 OURS, BALANCED = "keras-sfrl", "balance=0.01"
+WAYS = {
+    "frozen DINOv2": {},
+    "from scratch": {"backbone": None},
+    # Short and small, for a CPU. The backbone's rate is a hundredth of that given.
+    "fine-tuned ResNet-18": {
+        "backbone": "hf://timm/resnet18.a1_in1k",
+        "fine_tune": True,
+        "image_size": 64,
+        "batch_size": 32,
+        "epochs": 2,
+        "learning_rate": 0.03,
+    },
+}
 METRICS = [
     "accuracy",
     "true_positive_rate",
@@ -79,6 +94,22 @@ def run(
         result = sfrl.audit(truth[tested], predicted, sensitive_features=groups)
         figures = result.summary.value[METRICS].to_dict()
         yield {"model": name, "seed": seed, "found_gap": float(found), **figures}
+
+
+def trained(folder: Path, attributes: Path, label: str, seed: int) -> Iterator[dict]:
+    """`ImageClassifier` on the files, in each way, with either weighting."""
+    faces = load_faces(folder, attributes)
+    train, test = (faces.iloc[rows] for rows in split(faces, seed))
+    y = np.where(np.arange(len(train)) < LABELED, train[label].astype(int), np.nan)
+    for (way, settings), weighting in itertools.product(WAYS.items(), WEIGHTINGS):
+        model = sfrl.ImageClassifier(
+            weighting=weighting, random_state=seed, verbose=0, **settings
+        )
+        predicted = model.fit([*train.file], y).predict([*test.file])
+        truth = test[label].to_numpy(int)
+        result = sfrl.audit(truth, predicted, sensitive_features=test.Male)
+        figures = result.summary.value[METRICS].to_dict()
+        yield {"model": weighting, "way": way, "seed": seed, **figures}
 
 
 @functools.cache

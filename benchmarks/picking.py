@@ -1,6 +1,6 @@
 """Half of the labels picked by `suggest`, against as many and twice as many at random.
 
-Each function gives the records of one seed, for `benchmarks.results`.
+`run` gives the records of one task and seed, for `benchmarks.results`.
 """
 
 import functools
@@ -92,13 +92,13 @@ def run(task: Task, seed: int) -> Iterator[dict[str, Any]]:
             yield {"seed": seed, "model": model, "way": way, **result.summary.value}
 
 
-def table(name: str, source: str, seed: int) -> list[dict[str, Any]]:
+def table(name: str, source: str, seed: int) -> Task:
     known = table_tasks.TASKS[name]
     rows = known.load(source)
     truth = pd.factorize(rows[known.label], sort=True)[0]
     (split,) = split_rows(np.ones(len(rows), bool), None, None, [seed])
     ignore = [known.label, known.group, *known.ignore]
-    task = Task(
+    return Task(
         sfrl.TableClassifier(ignore=ignore, random_state=seed, verbose=0),
         rows.iloc[split.training],
         truth[split.training],
@@ -108,12 +108,11 @@ def table(name: str, source: str, seed: int) -> list[dict[str, Any]]:
         rows[known.group].iloc[split.test],
         (names.LOGISTIC, names.BOOSTING),
     )
-    return list(run(task, seed))
 
 
-def face(known: pd.DataFrame, vectors: np.ndarray, label: str, seed: int) -> list[dict]:
+def face(known: pd.DataFrame, vectors: np.ndarray, label: str, seed: int) -> Task:
     (trained, tested), truth = faces.split(known, seed), known[label].to_numpy(int)
-    task = Task(
+    return Task(
         sfrl.VectorClassifier(random_state=seed, verbose=0),
         vectors[trained],
         truth[trained],
@@ -123,4 +122,3 @@ def face(known: pd.DataFrame, vectors: np.ndarray, label: str, seed: int) -> lis
         known.Male.iloc[tested],
         (names.LOGISTIC,),
     )
-    return list(run(task, seed))

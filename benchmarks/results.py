@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import faces, image_tasks, picking, report, table_tasks
+from benchmarks import faces, image_tasks, picking, report, table_tasks, tuned
 from keras_sfrl.backends import backend
 from keras_sfrl.comparison import names
 from keras_sfrl.files import write_text
@@ -21,6 +21,8 @@ from keras_sfrl.tables.schema import UnknownCellsWarning
 from recipes import fashion
 
 PARTS = ("faces", "picking", "balance", "tables", "images", "flipped", "labels")
+# These run only if named, and the page has no tables of them.
+FURTHER = ("image picking", "noisy pool", "wrong images", "trained faces", "tuning")
 LABEL_COUNTS = (100, 300, 7815)  # The last is the paper's 16% of Adult.
 CURVES = (names.OURS, names.SIMCLR, names.LABELED_ONLY, names.LOGISTIC, names.BOOSTING)
 
@@ -36,19 +38,39 @@ def runs(args: argparse.Namespace) -> Iterator[tuple[str, str, int, Callable]]:
             if seed < args.seed + 5:
                 flipped = functools.partial(run, table_tasks.RIVALS, flipped=0.1)
                 yield "flipped", name, seed, flipped
-                picked = functools.partial(picking.table, name, sources[name], seed)
-                yield "picking", name, seed, picked
+                task = functools.partial(picking.table, name, sources[name], seed)
+                yield "picking", name, seed, _on(picking.run, task, seed)
+                if seed == args.seed:
+                    yield "tuning", name, seed, _on(tuned.run, task, seed)
         for label in (*faces.LABELS, faces.SAFETY, *faces.OTHERS) if args.faces else ():
             if seed < args.seed + (2 if label in faces.OTHERS else 5):
                 yield "faces", label, seed, _of_faces(faces.run, args, label, seed)
+            task = _of_faces(picking.face, args, label, seed)
             if seed < args.seed + 3 and label in faces.LABELS:
-                yield "picking", label, seed, _of_faces(picking.face, args, label, seed)
+                yield "picking", label, seed, _on(picking.run, task, seed)
+            if seed == args.seed and label in faces.LABELS:
+                yield "tuning", label, seed, _on(tuned.run, task, seed)
+            if seed == args.seed and label in faces.LABELS[:3]:
+                run = functools.partial(faces.trained, *args.faces, label, seed)
+                yield "trained faces", label, seed, run
         for count in LABEL_COUNTS if seed < args.seed + 5 else ():
             run = functools.partial(table_tasks.run, "adult", "", seed, CURVES, count)
             yield "labels", str(count), seed, run
         for name in fashion.TASKS if seed < args.seed + 3 else ():
-            run = functools.partial(image_tasks.run, name, args.folder, seed)
-            yield "images", name, seed, run
+            task = name, args.folder, seed
+            yield "images", name, seed, functools.partial(image_tasks.run, *task)
+            picked = functools.partial(image_tasks.picked, *task)
+            yield "image picking", name, seed, picked
+            if seed == args.seed:
+                wrong = functools.partial(image_tasks.wrong_labels, *task)
+                yield "wrong images", name, seed, wrong
+            if name == "turned":
+                noisy = functools.partial(image_tasks.noisy_pool, *task)
+                yield "noisy pool", name, seed, noisy
+
+
+def _on(run: Callable, make_task: Callable, seed: int) -> Callable:
+    return lambda: run(make_task(), seed)
 
 
 def _of_faces(run: Callable, args: argparse.Namespace, *task: object) -> Callable:
@@ -66,7 +88,7 @@ def main() -> None:
         metavar=("FOLDER", "FILE"),
         help="of CelebA's images, and its list_attr_celeba.txt; left out if not given",
     )
-    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="*", choices=PARTS + FURTHER, default=PARTS)
     parser.add_argument("--seed", type=int, default=0, help="use 100 up to develop")
     parser.add_argument("--records", type=Path, default=Path("results/records"))
     args = parser.parse_args()
