@@ -40,8 +40,10 @@ def resnet18() -> tuple[nn.Module, int]:
 
 
 class Views(torch.utils.data.Dataset):
-    def __init__(self, images: np.ndarray, transform: SimCLRTransform) -> None:
-        self.images, self.transform = images, transform
+    def __init__(self, images: np.ndarray) -> None:
+        self.images = images
+        # ImageAugmenter's defaults. Lightly's differ only in the jitter's strength.
+        self.transform = SimCLRTransform(input_size=images.shape[1], cj_strength=0.5)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -56,10 +58,8 @@ def main(path: str, batch_size: int, workers: int, rounds: int, *filters: int) -
     head = SimCLRProjectionHead(width, 256, 128, batch_norm=False)
     model = nn.Sequential(network, head).to(memory_format=torch.channels_last)
     optimizer, loss = torch.optim.Adam(model.parameters()), NTXentLoss(0.5)
-    # ImageAugmenter's defaults. Lightly's differ only in the jitter's strength.
-    transform = SimCLRTransform(input_size=images.shape[1], cj_strength=0.5)
     loader = torch.utils.data.DataLoader(
-        Views(images, transform),
+        Views(images),
         batch_size,
         shuffle=True,
         num_workers=workers,

@@ -20,7 +20,6 @@ from keras_sfrl.comparison.splits import overlap
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 WORST, GAP = "worst_group_accuracy", "equalized_odds_sum"
 TITLES = {"compas": "COMPAS", names.OURS: names.OURS, faces.BALANCED: "`balance=0.01`"}
-WEIGHT_PARTS = "image picking", "noisy pool", "trained faces"
 OVERLAP = overlap(has_audit_table=False)
 
 
@@ -111,49 +110,6 @@ def image_blocks(records: pd.DataFrame) -> dict[str, str]:
         "images": block("model", [*records.model.unique()], means),
         "image ablation": block("ours less", others, added),
     }
-
-
-def _by_group(runs: pd.DataFrame, corner: str, rows: pd.Series) -> str:
-    def cell(task: str, row: str) -> str:
-        own = runs[(runs.task == task) & (rows == row)]
-        return _means(own, ("minority", "majority"))
-
-    columns = {t: lambda row, t=t: cell(t, row) for t in runs.task.unique()}
-    return markdown(corner, rows.unique(), columns)
-
-
-def image_picking_blocks(records: pd.DataFrame) -> dict[str, str]:
-    runs = records[records.model != names.SIMCLR]
-    return {"image picking": _by_group(runs, "labels", runs.model + ", " + runs.way)}
-
-
-def weights_block(records: pd.DataFrame) -> str:
-    """Alignment against uniform weights, wherever else they might matter."""
-    runs = records.assign(
-        model=records.model.replace({names.OURS: "alignment", names.SIMCLR: "uniform"}),
-        score=records.minority.fillna(records[WORST]),
-        row=records.task.str.title().where(records.part != "trained faces", "faces")
-        + ", "
-        + records.way,
-    )
-    pairs = runs.pivot_table("score", ["row", "task", "seed"], "model", sort=False)
-    pairs = pairs[["alignment", "uniform"]].dropna()
-    columns = {m: lambda row, m=m: _means(pairs.loc[row], [m]) for m in pairs}
-    columns["difference"] = lambda row: shown(
-        mean_over_splits(pairs.alignment[row] - pairs.uniform[row], 0), "+"
-    )
-    return markdown("task", pairs.index.unique("row"), columns)
-
-
-def tuning_blocks(records: pd.DataFrame) -> dict[str, str]:
-    kinds = {"tables": table_tasks.TASKS, "faces": faces.LABELS}
-
-    def cell(kind: str, model: str) -> str:
-        own = records[records.task.isin(kinds[kind]) & (records.model == model)]
-        return _means(own, ("accuracy", WORST, GAP))
-
-    columns = {kind: lambda row, kind=kind: cell(kind, row) for kind in kinds}
-    return {"tuning": markdown("model", records.model.unique(), columns)}
 
 
 def _means(rows: pd.DataFrame, metrics: Iterable[str]) -> str:
@@ -261,16 +217,11 @@ def write(folder: Path) -> None:
         "balance": balance_blocks,
         "tables": table_blocks,
         "images": image_blocks,
-        "image picking": image_picking_blocks,
-        "wrong images": lambda r: {"wrong images": _by_group(r, "model", r.model)},
-        "tuning": tuning_blocks,
         "flipped": lambda rows: {"flipped": against_the_best(comparisons(rows))},
     }
     blocks = {}
     for part in makers.keys() & parts.keys():
         blocks |= makers[part](parts[part])
-    if parts.keys() >= {*WEIGHT_PARTS}:
-        blocks["weights"] = weights_block(pd.concat(parts[p] for p in WEIGHT_PARTS))
     page = PAGE.read_text("utf-8")
     for name, block in blocks.items():
         marked = rf"(?<=<!-- {name} -->\n\n)(\|.*\n)+"

@@ -60,7 +60,7 @@ class Algorithm:
             labeled = labeled._replace(x=networks.augmenter.gently(labeled.x))
 
         # 3. Fine-tune the head on the frozen encoder. (Step 2 waits, because it moves
-        # the batch statistics, and steps 3 and 4 must see one and the same encoder.)
+        # the batch statistics, and step 4 may encode rows again, as step 3 did.)
         supervised = LabeledPass(networks, labeled, k, training=augmented)
         for _ in range(self.head_steps):
             self._update_head(supervised.features, labeled, k)
